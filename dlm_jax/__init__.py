@@ -1,0 +1,76 @@
+"""Decode masked diffusion language models in JAX.
+
+Names are imported on first use, so that `dlm --help` does not wait for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dlm_jax.checkpoints.convert import convert, export
+    from dlm_jax.checkpoints.model import Model, load
+    from dlm_jax.decoding import scores
+    from dlm_jax.decoding.generation import Generation, generate
+    from dlm_jax.decoding.observation import Observation
+    from dlm_jax.decoding.presets import official
+    from dlm_jax.decoding.sampler import Sampler
+    from dlm_jax.decoding.selectors import (
+        DreamSchedule,
+        EntropyBound,
+        Factor,
+        FixedCount,
+        FixedSteps,
+        Threshold,
+        Vanilla,
+    )
+    from dlm_jax.errors import UserError
+    from dlm_jax.tasks.registry import grade
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "DreamSchedule",
+    "EntropyBound",
+    "Factor",
+    "FixedCount",
+    "FixedSteps",
+    "Generation",
+    "Model",
+    "Observation",
+    "Sampler",
+    "Threshold",
+    "UserError",
+    "Vanilla",
+    "convert",
+    "export",
+    "generate",
+    "grade",
+    "load",
+    "official",
+    "scores",
+]
+
+_HOMES = {
+    "checkpoints.convert": "convert export",
+    "checkpoints.model": "Model load",
+    "decoding.generation": "Generation generate",
+    "decoding.observation": "Observation",
+    "decoding.presets": "official",
+    "decoding.sampler": "Sampler",
+    "decoding.selectors": "DreamSchedule EntropyBound Factor FixedCount FixedSteps Threshold Vanilla",
+    "errors": "UserError",
+    "tasks.registry": "grade",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name == "scores":
+        return importlib.import_module("dlm_jax.decoding.scores")
+    for module, names in _HOMES.items():
+        if name in names.split():
+            return getattr(importlib.import_module(f"dlm_jax.{module}"), name)
+    raise AttributeError(f"module 'dlm_jax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

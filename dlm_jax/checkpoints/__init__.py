@@ -1,0 +1,1 @@
+"""Models on disk: Hugging Face and Orbax layouts, and tokenizers."""

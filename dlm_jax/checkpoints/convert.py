@@ -1,0 +1,106 @@
+"""Writing checkpoints: Hugging Face to Orbax, back again, and from a network trained here."""
+
+import shutil
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from dlm_jax import storage
+from dlm_jax.checkpoints import families, orbax_store, safetensors_files
+from dlm_jax.checkpoints.locate import INDEX, SIDE_FILES, locate
+from dlm_jax.checkpoints.model import Description, open_tensors
+from dlm_jax.checkpoints.tensors import Tensors
+from dlm_jax.errors import UserError
+from dlm_jax.models.network import Network
+
+Progress = Callable[[int, int], None]
+"""Called with the bytes done and the bytes in all."""
+
+
+def convert(
+    source: storage.PathLike,
+    destination: storage.PathLike,
+    *,
+    overwrite: bool = False,
+    on_progress: Progress = lambda done, total: None,
+) -> Path:
+    """Write a checkpoint in our layout, keeping its dtypes, tokenizer and chat template."""
+
+    def write(folder: Path, tensors: Tensors) -> None:
+        orbax_store.write(folder, _reporting(tensors, on_progress), tensors.headers)
+
+    return _rewrite(source, destination, overwrite, write)
+
+
+def export(
+    source: storage.PathLike,
+    destination: storage.PathLike,
+    *,
+    overwrite: bool = False,
+    on_progress: Progress = lambda done, total: None,
+) -> Path:
+    """Write a checkpoint in the Hugging Face layout: a converted one's original files, exactly."""
+
+    def write(folder: Path, tensors: Tensors) -> None:
+        stream = _reporting(tensors, on_progress)
+        safetensors_files.write(folder, stream, tensors.info, tensors.headers)
+
+    return _rewrite(source, destination, overwrite, write)
+
+
+def write_network(folder: Path, network: Network) -> None:
+    """The config and weights of a network trained here. The caller adds the tokenizer."""
+    settings = families.native_settings(network.config)
+    weights = jax.device_get(network.weights)
+    tensors = (
+        (key, weights[group][name][... if layer is None else layer])
+        for key, (group, name, layer, _) in families.identify(settings).places().items()
+    )
+    storage.write_json(folder / "config.json", settings)
+    orbax_store.write(folder, tensors, headers={})
+
+
+def _rewrite(
+    source: storage.PathLike,
+    destination: storage.PathLike,
+    overwrite: bool,
+    write: Callable[[Path, Tensors], None],
+) -> Path:
+    target = storage.local_path(destination)
+    _check_replaceable(target, overwrite)
+    folder = locate(source)
+    if folder.resolve().is_relative_to(target.resolve()):
+        raise UserError(f"{target} holds the source checkpoint. Choose another destination.")
+    tensors, _ = open_tensors(folder, Description(folder).family)
+    with storage.building(target) as draft:
+        _check_replaceable(target, overwrite)  # Again, now that nobody else can write it.
+        needed = sum(tensor.size_in_bytes for tensor in tensors.info.values())
+        if needed > (free := shutil.disk_usage(draft).free):
+            raise UserError(
+                f"{target} needs {needed / 1e9:.1f} GB and its disk has {free / 1e9:.1f} GB free. "
+                "Free some space or choose another disk."
+            )
+        write(draft, tensors)
+        for name in (INDEX, *reversed(SIDE_FILES)):  # config.json last: without it nothing loads.
+            if (folder / name).is_file():
+                shutil.copyfile(folder / name, draft / name)
+    return target
+
+
+def _check_replaceable(target: Path, overwrite: bool) -> None:
+    if storage.is_vacant(target):
+        return
+    if not overwrite:
+        raise UserError(f"{target} already exists. Choose another folder, or pass --overwrite.")
+    if not (target / orbax_store.MANIFEST).is_file() and not any(target.glob("*.safetensors")):
+        raise UserError(f"{target} is not a checkpoint, so it is kept. Choose another folder.")
+
+
+def _reporting(tensors: Tensors, on_progress: Progress) -> Iterator[tuple[str, np.ndarray]]:
+    done, total = 0, sum(tensor.size_in_bytes for tensor in tensors.info.values())
+    for name, tensor in tensors.on_host():
+        yield name, tensor
+        done += tensor.nbytes
+        on_progress(done, total)

@@ -1,0 +1,111 @@
+"""Our own layout: a manifest, and the tensors in Orbax checkpoints of bounded size."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+from jax.sharding import Sharding
+
+from dlm_jax import storage
+from dlm_jax.checkpoints.locate import plain_file_name
+from dlm_jax.checkpoints.tensors import TensorInfo
+from dlm_jax.errors import UserError, first_line
+
+MANIFEST = "dlm_checkpoint.json"
+FORMAT_VERSION = 1
+PART_BYTES = 2**29
+"""A part is in memory whole while it is written, so this bounds the cost of converting."""
+_CHUNK_BYTES = 2**25  # What a device must read to get any part of a tensor.
+
+
+def _checkpointer() -> ocp.Checkpointer:
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+
+
+class OrbaxStore:
+    def __init__(self, folder: Path) -> None:
+        """Reads the manifest and checks that every file is whole."""
+        manifest = storage.read_versioned(folder / MANIFEST, FORMAT_VERSION)
+        self._weights = folder.resolve() / "weights"
+        try:
+            self.headers: dict[str, str] = manifest["safetensors_headers"]
+            self._parts = {
+                plain_file_name(part, folder / MANIFEST): list(tensors)
+                for part, tensors in manifest["parts"].items()
+            }
+            self.info = {
+                name: TensorInfo(tuple(entry["shape"]), entry["dtype"])
+                for tensors in manifest["parts"].values()
+                for name, entry in tensors.items()
+            }
+            sizes = manifest["file_sizes"].items()
+        except (KeyError, TypeError, AttributeError):
+            raise UserError(f"{folder / MANIFEST} is damaged. Convert the model again.") from None
+        for name, size in sizes:
+            path = self._weights / name
+            if not path.is_file() or path.stat().st_size != size:
+                state = "truncated or damaged" if path.is_file() else "missing"
+                raise UserError(f"{path} is {state}. Copy or convert the model again.")
+
+    def on_host(self) -> Iterator[tuple[str, np.ndarray]]:
+        for part, names in self._parts.items():
+            as_numpy = ocp.RestoreArgs(restore_type=np.ndarray)
+            yield from self._restore(part, dict.fromkeys(names, as_numpy))
+
+    def on_devices(self, shardings: Mapping[str, Sharding]) -> Iterator[tuple[str, jax.Array]]:
+        for part, names in self._parts.items():
+            how = {
+                name: ocp.ArrayRestoreArgs(restore_type=jax.Array, sharding=shardings[name])
+                if name in shardings
+                else ocp.RestoreArgs(restore_type=np.ndarray)
+                for name in names
+            }
+            yield from (item for item in self._restore(part, how) if item[0] in shardings)
+
+    def _restore(self, part: str, how: Mapping[str, ocp.RestoreArgs]) -> Iterator[tuple[str, Any]]:
+        path = self._weights / part
+        try:
+            with _checkpointer() as checkpointer:
+                tensors = checkpointer.restore(path, ocp.args.PyTreeRestore(restore_args=how))
+        except (ValueError, KeyError) as error:
+            raise UserError(
+                f"Cannot read {path} ({first_line(error)}). Copy or convert the model again."
+            ) from None
+        return ((name, tensors.pop(name)) for name in how)
+
+
+def write(
+    folder: Path, tensors: Iterable[tuple[str, np.ndarray]], headers: Mapping[str, str]
+) -> None:
+    weights = folder.resolve() / "weights"
+    parts: dict[str, storage.Json] = {}
+    held: dict[str, np.ndarray] = {}
+
+    def save_held() -> None:
+        part = f"part-{len(parts):05d}"
+        chunked = dict.fromkeys(held, ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES))
+        with _checkpointer() as checkpointer:
+            checkpointer.save(weights / part, ocp.args.PyTreeSave(dict(held), save_args=chunked))
+        parts[part] = {
+            name: {"shape": tensor.shape, "dtype": tensor.dtype.name}
+            for name, tensor in held.items()
+        }
+        held.clear()
+
+    for name, tensor in tensors:
+        held[name] = tensor
+        if sum(tensor.nbytes for tensor in held.values()) >= PART_BYTES:
+            save_held()
+    if held:
+        save_held()
+    files = sorted(path for path in weights.rglob("*") if path.is_file())
+    manifest = {
+        "format_version": FORMAT_VERSION,
+        "parts": parts,
+        "file_sizes": {path.relative_to(weights).as_posix(): path.stat().st_size for path in files},
+        "safetensors_headers": dict(headers),
+    }
+    storage.write_json(folder / MANIFEST, manifest)

@@ -1,0 +1,59 @@
+"""What the two on-disk formats have in common: named tensors, read one at a time."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol, runtime_checkable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Sharding
+
+from dlm_jax.checkpoints.families import Family
+from dlm_jax.errors import UserError
+
+DTYPES = {"F32": "float32", "BF16": "bfloat16", "F16": "float16"}
+"""By their safetensors codes."""
+
+
+class TensorInfo(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def size_in_bytes(self) -> int:
+        return int(np.prod(self.shape)) * jnp.dtype(self.dtype).itemsize
+
+
+@runtime_checkable
+class Tensors(Protocol):
+    info: dict[str, TensorInfo]
+    headers: dict[str, str]
+    """Each safetensors file's header, verbatim: with it, export rewrites the very same bytes."""
+
+    def on_host(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Every tensor, in the order of `info`."""
+
+    def on_devices(self, shardings: Mapping[str, Sharding]) -> Iterator[tuple[str, jax.Array]]:
+        """The named tensors; each device reads only its slice."""
+
+
+def check_tensors(family: Family, info: Mapping[str, TensorInfo], origin: object) -> None:
+    places = family.places()
+    # Old checkpoints store RoPE's frequencies, which follow from the config.
+    stored = {name for name in info if not name.endswith("rotary_emb.inv_freq")}
+    for problem, names in (
+        ("lacks the tensor", places.keys() - stored),
+        ("holds the unknown tensor", stored - places.keys()),
+    ):
+        if names:
+            listed = ", ".join(sorted(names)[:3])
+            more = f" and {len(names) - 3} more" if len(names) > 3 else ""
+            raise UserError(
+                f"{origin} {problem} {listed}{more}. Check that config.json belongs to these weights."
+            )
+    for name, place in places.items():
+        if info[name].shape != place.shape:
+            raise UserError(
+                f"{origin}: {name} has shape {info[name].shape}, but config.json implies "
+                f"{place.shape}. Check that config.json belongs to these weights."
+            )

@@ -1,0 +1,120 @@
+"""A checkpoint's tokenizer and chat template, through stock classes only."""
+
+import contextlib
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from dlm_jax import storage
+from dlm_jax.errors import UserError, first_line
+
+Chat = Sequence[Mapping[str, str]]
+_TURN_ENDS = ("<|eot_id|>", "<|im_end|>")
+
+
+class Tokenizer:
+    def __init__(self, folder: Path) -> None:
+        with _quiet_transformers():
+            import transformers
+
+            # Naming the class keeps transformers from looking for the checkpoint's own code.
+            if (folder / "tokenizer.json").is_file():
+                kind: Any = transformers.PreTrainedTokenizerFast
+            elif (folder / "vocab.json").is_file() and (folder / "merges.txt").is_file():
+                kind = transformers.Qwen2Tokenizer
+            else:
+                raise UserError(
+                    f"{folder} has no tokenizer. Add tokenizer.json, or vocab.json and merges.txt."
+                )
+            try:
+                self._backend = kind.from_pretrained(folder, trust_remote_code=False)
+            except Exception as error:  # The tokenizers library raises bare Exceptions.
+                raise UserError(
+                    f"The tokenizer files in {folder} are damaged ({first_line(error)}). "
+                    "Download them again."
+                ) from None
+
+    def __len__(self) -> int:
+        return len(self._backend)
+
+    @property
+    def has_chat_template(self) -> bool:
+        return bool(self._backend.chat_template)
+
+    @property
+    def mask_id(self) -> int | None:
+        id_: int | None = self._backend.mask_token_id
+        return id_
+
+    @property
+    def turn_end_ids(self) -> list[int]:
+        added = self._backend.get_added_vocab()
+        return [added[token] for token in _TURN_ENDS if token in added]
+
+    def token_id(self, token: str) -> int | None:
+        id_: int | None = self._backend.backend_tokenizer.token_to_id(token)
+        return id_
+
+    def encode(self, text: str, *, add_special_tokens: bool = True) -> list[int]:
+        try:
+            encoded = self._backend(text, add_special_tokens=add_special_tokens, verbose=False)
+        except Exception as error:
+            raise UserError(
+                f"This model's tokenizer cannot encode {text[:40]!r} ({first_line(error)}). "
+                "Use only characters that it knows."
+            ) from None
+        return list(encoded["input_ids"])
+
+    def render_chat(self, messages: Chat) -> str:
+        if not self.has_chat_template:
+            raise UserError("This model has no chat template. Give the prompt as plain text.")
+        for message in messages:
+            if not all(isinstance(message.get(key), str) for key in ("role", "content")):
+                raise UserError(f"A chat message needs a text role and content, not {message!r}.")
+        try:
+            return str(
+                self._backend.apply_chat_template(
+                    [dict(message) for message in messages],
+                    tokenize=False,
+                    add_generation_prompt=True,
+                )
+            )
+        except Exception as error:  # A template may raise anything.
+            raise UserError(f"The chat template refused this chat: {first_line(error)}") from None
+
+    def encode_chat(self, messages: Chat) -> list[int]:
+        return self.encode(self.render_chat(messages), add_special_tokens=False)
+
+    def decode(self, ids: Sequence[int], *, keep_special: bool = False) -> str:
+        return str(
+            self._backend.decode(
+                list(ids), skip_special_tokens=not keep_special, clean_up_tokenization_spaces=False
+            )
+        )
+
+
+def write_character_tokenizer(folder: Path, alphabet: str, mask: str, end: str | None) -> None:
+    """One token per character, numbered in the order of `alphabet`."""
+    import tokenizers
+
+    vocabulary = {character: id_ for id_, character in enumerate(alphabet)}
+    backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary))
+    backend.pre_tokenizer = tokenizers.pre_tokenizers.FixedLength(1)
+    backend.decoder = tokenizers.decoders.Fuse()
+    backend.save(str(folder / "tokenizer.json"))
+    storage.write_json(
+        folder / "tokenizer_config.json",
+        {"tokenizer_class": "PreTrainedTokenizerFast", "mask_token": mask, "eos_token": end},
+    )
+
+
+@contextlib.contextmanager
+def _quiet_transformers() -> Iterator[None]:
+    """It warns that torch is absent and that the class is not the checkpoint's: both intended."""
+    previous = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(previous)

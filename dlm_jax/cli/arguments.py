@@ -1,0 +1,125 @@
+"""Every command's flags."""
+
+import argparse
+import re
+from collections.abc import Sequence
+from typing import NoReturn
+
+import dlm_jax
+from dlm_jax.errors import UserError
+
+_MODEL_HELP = "a hub id, a Hugging Face or converted folder, or a shipped model's name"
+_OVERRIDE = "--config."
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="dlm", description="Decode masked diffusion language models in JAX.")
+    parser.add_argument("--version", action="version", version=f"dlm-jax {dlm_jax.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, title="commands")
+
+    def command(name: str, handler: str, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(handler=handler)
+        return added
+
+    for name, example, summary in (
+        ("run", "sudoku_ordering", "Run an experiment, print its table and save its plot."),
+        ("train", "sudoku_small", "Train a model."),
+    ):
+        added = command(name, f"experiments:{name}", summary)
+        added.add_argument("config", help=f"a shipped config, such as {example}, or a .py file")
+        added.add_argument("--out", metavar="FOLDER", help="default: runs/CONFIG")
+        added.epilog = (
+            "Override any key as --config.KEY=VALUE, for example --config.seed=1 "
+            '--config.mesh="(2,4)". After a stop, the same command resumes.'
+        )
+
+    report = command("report", "report:report", "Make tables and a plot from finished runs.")
+    report.add_argument("runs", nargs="+", metavar="RUN", help="a folder that `dlm run` wrote")
+    report.add_argument(
+        "--out", metavar="FOLDER", help="default: the run's folder; for several, runs/report"
+    )
+    report.add_argument("--format", choices=("markdown", "csv", "latex"), help="what to print")
+
+    _add_generate_flags(command("generate", "generate:generate", "Answer prompts, or fill blanks."))
+
+    for name, summary in (
+        ("convert", "Convert a Hugging Face checkpoint to Orbax."),
+        ("export", "Write a converted checkpoint back in the Hugging Face layout."),
+    ):
+        added = command(name, "checkpoints:rewrite", summary)
+        added.add_argument("source", help=_MODEL_HELP)
+        added.add_argument("destination", help="a new folder")
+        added.add_argument("--overwrite", action="store_true", help="replace a checkpoint there")
+
+    takes_config = bool(argv) and argv[0] in ("run", "train")
+    rest, overrides = _split_overrides(argv) if takes_config else (list(argv), {})
+    arguments = parser.parse_args(rest or ["--help"])
+    arguments.overrides = overrides
+    return arguments
+
+
+def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", required=True, help=_MODEL_HELP)
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("prompt", nargs="?", help="text; write [MASK] for each token to fill in")
+    source.add_argument("--chat", metavar="FILE", help="a JSON list of {role, content} messages")
+    source.add_argument("--file", help="prompts: one a line, or .jsonl or .json; - reads stdin")
+    parser.add_argument("--no-chat-template", action="store_true", help="send text as it is")
+
+    add = parser.add_argument_group("decoding (docs/samplers.md)").add_argument
+    add(
+        "--method",
+        help="default: confidence, or the one that --threshold, --factor or --bound implies",
+    )
+    add("--length", type=int, help="of the response; default: 128, or 0 if the prompts have blanks")
+    add("--block-length", type=int, help="default: 32; with --steps or length 0, a single block")
+    add("--steps", type=int, help="network calls for each block; default: one for each token")
+    add("--threshold", type=float, help="commit every token at least this sure")
+    add("--factor", type=float, help="Fast-dLLM's factor rule")
+    add("--bound", type=float, help="the entropy bound")
+    add("--noise", type=float, help="Gumbel noise on the order")
+    add("--cache", choices=("none", "prefix", "dual"))
+    add("--temperature", type=float, help="default: 0")
+    add("--top-p", type=float)
+    add("--top-k", type=int)
+    add("--guidance", type=float, help="the classifier-free guidance scale")
+    add("--suppress-eos", action="store_const", const=True, help="never write end-of-text")
+    add("--defer-end", action="store_const", const=True, help="commit end tokens last")
+    add("--no-early-stop", action="store_true", help="go on after the answer has ended")
+    add("--seed", type=int, default=0)
+    add("--num-samples", type=int, default=1)
+
+    add = parser.add_argument_group("devices").add_argument
+    add("--dtype", choices=("float32", "bfloat16"), help="default: the checkpoint's")
+    add("--mesh", type=_mesh, metavar="DATA,MODEL", help="default: data parallel on all devices")
+    add("--batch-size", type=int, help="default: 16 for each data shard")
+
+    output = parser.add_mutually_exclusive_group()
+    output.add_argument("--json", action="store_true", help="JSON lines; the default in a pipe")
+    output.add_argument("--text", action="store_true", help="plain text, with no live view")
+
+
+def _mesh(text: str) -> tuple[int, ...]:
+    if not (sizes := re.fullmatch(r"[(\[ ]*(-?\d+) *[,x] *(-?\d+)[)\] ]*", text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not two sizes, such as 2,4")
+    return tuple(map(int, sizes.groups()))
+
+
+def _split_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    rest, overrides = [], {}
+    words = iter(argv)
+    for word in words:
+        if not word.startswith(_OVERRIDE):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix(_OVERRIDE).partition("=")
+        if not equals and (value := next(words, "--")).startswith("--"):
+            raise UserError(f"{word} needs a value, as in {word}=VALUE.")
+        overrides[key] = value
+    return rest, overrides

@@ -1,0 +1,18 @@
+"""`dlm convert` and `dlm export`."""
+
+import argparse
+
+from dlm_jax.checkpoints.convert import convert, export
+from dlm_jax.cli import console
+
+
+def rewrite(arguments: argparse.Namespace) -> None:
+    write = convert if arguments.command == "convert" else export
+    with console.progress() as progress:
+        folder = write(
+            arguments.source,
+            arguments.destination,
+            overwrite=arguments.overwrite,
+            on_progress=lambda done, total: progress("writing", done // 1000, total // 1000, "kB"),
+        )
+    console.say(f"Saved in {folder}")

@@ -1,0 +1,1 @@
+"""The decoding loop and the parts that plug into it."""

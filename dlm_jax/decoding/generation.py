@@ -1,0 +1,168 @@
+"""From prompts to text: tokenising, bucketing by length, and reading results off the canvas."""
+
+import collections
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from dlm_jax import sharding
+from dlm_jax.checkpoints.model import Model
+from dlm_jax.checkpoints.tokenizer import Chat, Tokenizer
+from dlm_jax.decoding.batching import decode_rows
+from dlm_jax.decoding.canvas import Canvas, Layout, layout_for, new_row, row_key
+from dlm_jax.decoding.sampler import Sampler
+from dlm_jax.errors import UserError, require_integer
+from dlm_jax.models.config import ModelConfig
+
+Prompt = str | Chat | Sequence[int] | np.ndarray | jax.Array
+ROWS_PER_DEVICE = 16
+
+
+@dataclasses.dataclass(frozen=True)
+class Generation:
+    """One finished decode.
+
+    Attributes:
+        text: The response, cut at its first end token; with a length of 0, the filled prompt.
+        tokens: Prompt and response ids, without padding.
+        commit_step: Beside `tokens`, the call (from 0) that filled each position; -1 where given.
+        nfe: Network calls. A cached call and a guided call each count once.
+        answer_tokens: Blanks filled in the prompt, plus response tokens before the first end token.
+        finish_reason: "stop" if the response holds an end token, else "length".
+    """
+
+    id: int | str
+    sample: int
+    text: str
+    tokens: list[int]
+    commit_step: list[int]
+    nfe: int
+    prompt_length: int
+    answer_tokens: int
+    finish_reason: str
+
+
+class Request(NamedTuple):
+    id: int | str
+    prompt: list[int]
+    sample: int = 0
+
+
+def generate(
+    model: Model,
+    prompts: Iterable[Prompt],
+    sampler: Sampler,
+    seed: int = 0,
+    *,
+    ids: Iterable[int | str] | None = None,
+    num_samples: int = 1,
+    batch_size: int | None = None,
+) -> list[Generation]:
+    """Decode each prompt `num_samples` times. Results come in order, a prompt's samples together.
+
+    A prompt is raw text, a chat (which gets the chat template) or token ids. Any mask token in it
+    is a blank to fill. Noise depends only on the seed, the id (by default the prompt's index), the
+    sample, the call and the position, so in float32 a result does not depend on its batch.
+    """
+    if not isinstance(model, Model) or not isinstance(sampler, Sampler):
+        raise UserError("Call generate(model, prompts, sampler), with load(...) and a Sampler.")
+    listed = [prompts] if isinstance(prompts, str) else list(prompts)
+    names = list(range(len(listed)) if ids is None else ids)
+    if len(names) != len(listed):
+        raise UserError(f"There are {len(listed)} prompts and {len(names)} ids. Give one id each.")
+    samples = range(require_integer("num_samples", num_samples, least=1))
+    requests: list[Request] = []
+    for id_, prompt in zip(names, listed, strict=True):
+        tokens = encode(model.tokenizer, prompt)
+        requests += [Request(id_, tokens, sample) for sample in samples]
+    finished = dict(stream(model, requests, sampler, seed, batch_size))
+    return [finished[number] for number in range(len(requests))]
+
+
+def encode(tokenizer: Tokenizer, prompt: Any) -> list[int]:
+    if isinstance(prompt, str):
+        return tokenizer.encode(prompt)
+    items = prompt.tolist() if hasattr(prompt, "tolist") else prompt
+    if isinstance(items, Sequence) and not isinstance(items, bytes):
+        if all(isinstance(item, Integral) for item in items):
+            return [int(item) for item in items]
+        if all(isinstance(item, Mapping) for item in items):
+            return tokenizer.encode_chat(items)
+    raise UserError(
+        f"A prompt is text, a list of chat messages or a list of token ids, not {prompt!r:.60}. "
+        "Put a single chat or list of ids inside a list."
+    )
+
+
+def check_requests(config: ModelConfig, requests: Iterable[Request], sampler: Sampler) -> None:
+    """Refuse what this model cannot decode. Needs no weights."""
+    sampler.check_fits(config)
+    for id_, prompt, _ in requests:
+        config.check_length(len(prompt) + sampler.length, f"Prompt {id_} with its response")
+        if prompt and not 0 <= min(prompt) <= max(prompt) < config.vocab_size:
+            raise UserError(f"Prompt {id_} has a token id outside 0 to {config.vocab_size - 1}.")
+        if config.causal and not prompt:
+            raise UserError(
+                f"Prompt {id_} is empty, and a causal model needs a token to start from."
+            )
+
+
+def stream(
+    model: Model,
+    requests: Sequence[Request],
+    sampler: Sampler,
+    seed: int,
+    batch_size: int | None = None,
+    watch: Callable[[int, Generation], None] | None = None,
+) -> Iterator[tuple[int, Generation]]:
+    """Yield (index, generation) as requests finish. `watch` also sees them after every call."""
+    config, mesh = model.config, model.network.mesh
+    require_integer("seed", seed, least=0)
+    if batch_size is None:
+        batch_size = ROWS_PER_DEVICE * mesh.shape["data"]
+    require_integer("batch_size", batch_size, least=1)
+    check_requests(config, requests, sampler)
+
+    buckets: dict[Layout, list[int]] = collections.defaultdict(list)
+    for number, (_, prompt, _) in enumerate(requests):
+        shape = (sampler.length, sampler.block_length, config.max_length)
+        buckets[layout_for(len(prompt), config.mask_id in prompt, *shape)].append(number)
+
+    def rows_of(layout: Layout) -> Iterator[tuple[int, Canvas]]:
+        for number in buckets[layout]:
+            id_, prompt, sample = requests[number]
+            yield number, new_row(prompt, config.mask_id, row_key(seed, id_, sample), layout)
+
+    def show(number: int, row: Canvas) -> None:
+        assert watch is not None
+        watch(number, _read(model, requests[number], row))
+
+    for layout, numbers in buckets.items():
+        # Powers of two, so that a few compiled shapes serve any number of prompts.
+        size = sharding.padded_rows(mesh, min(batch_size, 1 << (len(numbers) - 1).bit_length()))
+        rows = decode_rows(model.network, sampler, layout, rows_of(layout), size, watch and show)
+        for number, row in rows:
+            yield number, _read(model, requests[number], row)
+
+
+def _read(model: Model, request: Request, row: Canvas) -> Generation:
+    tokens, commit_step = row.tokens[row.live].tolist(), row.commit_step[row.live].tolist()
+    given = len(request.prompt)
+    response = tokens[given:]
+    ends = (index for index, token in enumerate(response) if token in model.config.end_ids)
+    answer = response[: next(ends, None)]
+    return Generation(
+        id=request.id,
+        sample=request.sample,
+        text=model.tokenizer.decode(answer if response else tokens),
+        tokens=tokens,
+        commit_step=commit_step,
+        nfe=int(row.nfe),
+        prompt_length=given,
+        answer_tokens=sum(step >= 0 for step in commit_step[: given + len(answer)]),
+        finish_reason="stop" if len(answer) < len(response) else "length",
+    )

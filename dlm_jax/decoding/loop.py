@@ -1,0 +1,214 @@
+"""The one decoding loop: denoise, predict, choose, write.
+
+`advance` scans that step. With a cache, `refresh` makes each block's first call and returns the
+keys and values, which `advance` then only reads: they are in no loop carry, so never copied.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Hashable
+from numbers import Integral, Real
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from dlm_jax.decoding.canvas import Canvas, Layout
+from dlm_jax.decoding.denoise import denoise, take, take_flags
+from dlm_jax.decoding.observation import Observation, Positions, Rule
+from dlm_jax.decoding.predict import Predictor, is_end, predict
+from dlm_jax.decoding.sampler import Sampler
+from dlm_jax.decoding.scores import Number
+from dlm_jax.errors import UserError
+from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.layers import slots_of
+from dlm_jax.models.network import Cache, Network
+
+CHUNK = 64
+"""The most calls that one `advance` makes before the host hears from it."""
+
+Rows = Bool[Array, " batch"]
+
+
+class Method(NamedTuple):
+    """A sampler as an argument of `jit`: numbers are traced, and all else is part of the program."""
+
+    rule: Rule
+    predictor: Predictor
+    guidance: Number | None
+    stop_at_end: bool
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class _Static:
+    value: Any
+
+
+def method_of(sampler: Sampler) -> Method:
+    def as_argument(leaf: object) -> object:
+        if isinstance(leaf, jax.Array | np.ndarray):
+            return leaf
+        if isinstance(leaf, Real) and not isinstance(leaf, bool):
+            return np.asarray(leaf, np.int32 if isinstance(leaf, Integral) else np.float32)
+        if not isinstance(leaf, Hashable):
+            raise UserError(f"{leaf!r} cannot be compiled. Make it a NamedTuple or a function.")
+        return _Static(leaf)
+
+    predictor = Predictor(
+        float(sampler.temperature),
+        None if sampler.top_p is None or sampler.top_p == 1 else float(sampler.top_p),
+        sampler.top_k,
+        sampler.tempered_scores,
+        sampler.suppress_eos,
+        sampler.defer_end,
+    )
+    method = Method(sampler.rule, predictor, float(sampler.guidance) or None, sampler.stop_at_end)
+    traceable: Method = jax.tree.map(as_argument, method)
+    return traceable
+
+
+@functools.partial(jax.jit, static_argnames="layout")
+def refresh(
+    network: Network, method: Method, canvas: Canvas, layout: Layout
+) -> tuple[Canvas, Cache]:
+    """One full call for every unfinished row, each of which must be between blocks."""
+    return _step(network, method, canvas, layout, jnp.asarray(canvas.unfinished), None, None)
+
+
+@functools.partial(jax.jit, static_argnames=("layout", "window"))
+def advance(
+    network: Network,
+    method: Method,
+    canvas: Canvas,
+    layout: Layout,
+    cache: Cache | None = None,
+    window: int | None = None,
+    max_calls: Int[Array, ""] | int = CHUNK,
+    min_rows: Int[Array, ""] | int = 1,
+) -> Canvas:
+    """Make up to `max_calls` calls, for as long as `min_rows` rows need one.
+
+    With a cache, a row stops at the end of its block; without, it goes on to the next.
+    """
+
+    def step_if_needed(canvas: Canvas, call: Int[Array, ""]) -> tuple[Canvas, None]:
+        active = jnp.asarray(canvas.unfinished if cache is None else canvas.block_step > 0)
+        return jax.lax.cond(
+            (call < max_calls) & (active.sum() >= min_rows),
+            lambda: _step(network, method, canvas, layout, active, cache, window)[0],
+            lambda: canvas,
+        ), None
+
+    return jax.lax.scan(step_if_needed, canvas, jnp.arange(CHUNK))[0]
+
+
+def _step(
+    network: Network,
+    method: Method,
+    canvas: Canvas,
+    layout: Layout,
+    active: Rows,
+    cache: Cache | None,
+    window: int | None,
+) -> tuple[Canvas, Cache]:
+    method = jax.tree.map(
+        lambda leaf: leaf.value if isinstance(leaf, _Static) else leaf,
+        method,
+        is_leaf=lambda leaf: isinstance(leaf, _Static),
+    )
+    steps = getattr(method.rule, "steps", None)
+
+    canvas = _enter_block(canvas, layout)
+    block = jnp.asarray(canvas.block_start)[:, None] + jnp.arange(layout.block_length)
+    masked = take_flags(jnp.asarray(canvas.masked), block) & active[:, None]
+    position = take(slots_of(jnp.asarray(canvas.live)).positions, block)
+    token_keys, rule_keys = _keys(canvas, position)
+    step = jnp.asarray(canvas.block_step)[:, None]
+    if steps is None:
+        remaining = masked.sum(-1, keepdims=True) / jnp.maximum(canvas.block_masks[:, None], 1)
+    else:
+        remaining = 1 - (step + 1) / steps
+
+    with network.exact_products():
+        denoised = denoise(network, canvas, block, method.guidance, cache, window)
+    prediction = predict(denoised.logits, token_keys, method.predictor, network.config)
+    seen = Observation(
+        masked=masked,
+        hidden=denoised.hidden,
+        position=position,
+        step=step,
+        remaining=remaining,
+        keys=rule_keys,
+        **prediction._asdict(),
+    )
+    commit, block_ends = _choose(method.rule, steps, seen)
+
+    canvas = _write(canvas, commit, seen.token)
+    block_step = jnp.where(block_ends, 0, canvas.block_step + 1)
+    canvas = canvas._replace(block_step=jnp.where(active, block_step, canvas.block_step))
+    if method.stop_at_end:
+        canvas = _stop_ended_rows(canvas, layout, network.config)
+    return canvas._replace(nfe=canvas.nfe + active), denoised.cache
+
+
+def _enter_block(canvas: Canvas, layout: Layout) -> Canvas:
+    """Move each row that is between blocks to the first block that holds a mask."""
+    first_mask = canvas.masked.argmax(-1)
+    start = first_mask - (first_mask - layout.block_origin) % layout.block_length
+    before_end = jnp.arange(layout.length) < start[:, None] + layout.block_length
+    between = canvas.block_step == 0
+    return canvas._replace(
+        block_start=jnp.where(between, start, canvas.block_start),
+        block_masks=jnp.where(between, (canvas.masked & before_end).sum(-1), canvas.block_masks),
+    )
+
+
+def _keys(canvas: Canvas, position: Int[Array, "batch block"]) -> tuple[Array, Array]:
+    """Two keys for each position, from its row's key, call and place in the text alone."""
+
+    def of_row(data: Array, call: Array, positions: Array) -> Array:
+        key = jax.random.fold_in(jax.random.wrap_key_data(data, impl="threefry2x32"), call)
+        return jax.vmap(lambda at: jax.random.split(jax.random.fold_in(key, at)))(positions)
+
+    keys = jax.vmap(of_row)(jnp.asarray(canvas.key), jnp.asarray(canvas.nfe), position)
+    return keys[..., 0], keys[..., 1]
+
+
+def _choose(
+    rule: Rule, steps: Int[Array, ""] | int | None, seen: Observation
+) -> tuple[Positions, Rows]:
+    """The rule's choice, held to what ends every decode, and which rows' blocks it ends."""
+    chosen = rule(seen)
+    if getattr(chosen, "shape", None) != seen.masked.shape or chosen.dtype != bool:
+        raise UserError(f"A rule must return booleans shaped like seen.masked, not {chosen!r}.")
+    chosen &= seen.masked
+    if steps is not None:
+        is_last = seen.step + 1 >= steps
+        return jnp.where(is_last, seen.masked, chosen), is_last[:, 0]
+    chosen = jnp.where(chosen.any(-1, keepdims=True), chosen, seen.best(seen.confidence, 1))
+    return chosen, (chosen == seen.masked).all(-1)
+
+
+def _write(canvas: Canvas, commit: Positions, tokens: Int[Array, "batch block"]) -> Canvas:
+    # Gathering from the block, unlike scattering into the canvas, stays local to each data shard.
+    offsets = jnp.arange(canvas.tokens.shape[-1]) - jnp.asarray(canvas.block_start)[:, None]
+    return _fill(canvas, take_flags(commit, offsets), take(tokens, offsets))
+
+
+def _stop_ended_rows(canvas: Canvas, layout: Layout, config: ModelConfig) -> Canvas:
+    settled = jnp.cumsum(canvas.masked, axis=-1) == 0
+    ends = is_end(jnp.asarray(canvas.tokens), config) & settled
+    ended = ends[:, layout.response_start :].any(-1)
+    canvas = _fill(canvas, ended[:, None] & canvas.masked, config.end_ids[0])
+    return canvas._replace(block_step=jnp.where(ended, 0, canvas.block_step))
+
+
+def _fill(canvas: Canvas, where: Bool[Array, "batch length"], tokens: Array | int) -> Canvas:
+    return canvas._replace(
+        tokens=jnp.where(where, tokens, canvas.tokens),
+        masked=canvas.masked & ~where,
+        commit_step=jnp.where(where, canvas.nfe[:, None], canvas.commit_step),
+    )

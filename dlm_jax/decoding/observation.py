@@ -1,0 +1,73 @@
+"""What a rule sees of one network call, and what a rule is."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Key
+
+Positions = Bool[Array, "batch block"]
+Scores = Float[Array, "batch block"]
+
+
+class Observation(NamedTuple):
+    """The active block of every row. The compiler drops whatever a rule does not read."""
+
+    masked: Positions
+    """The positions that may be committed."""
+    token: Int[Array, "batch block"]
+    """The candidate, written if its position is committed."""
+    confidence: Scores
+    """The candidate's probability."""
+    top_probability: Scores
+    """Of the likeliest token that may be written. Equals `confidence` at temperature 0."""
+    second_probability: Scores
+    entropy: Scores
+    deferred: Positions
+    """End tokens under `defer_end`, which `rank` puts last."""
+    hidden: Float[Array, "batch block width"]
+    """The final hidden state that made each prediction."""
+    position: Int[Array, "batch block"]
+    """Counted from the prompt's first token."""
+    step: Int[Array, "batch 1"]
+    """Calls already made on this block."""
+    remaining: Float[Array, "batch 1"]
+    """The share of the block's schedule left after this call; with none, of its masks left."""
+    keys: Key[Array, "batch block"]
+
+    def uniform(self, stream: int = 0) -> Scores:
+        """Noise in (0, 1) that does not depend on the batch. Streams are independent."""
+
+        def draw(key: Key[Array, ""]) -> Float[Array, ""]:
+            return jax.random.uniform(jax.random.fold_in(key, stream), minval=2.0**-24)
+
+        return jax.vmap(jax.vmap(draw))(self.keys)
+
+    def order(self, score: Scores) -> Int[Array, "batch block"]:
+        """Indices into the block: masked positions first, by falling score, ties to the left."""
+        return jnp.lexsort((-score.astype(jnp.float32), self.deferred, ~self.masked), axis=-1)
+
+    def rank(self, score: Scores) -> Int[Array, "batch block"]:
+        """Each position's place in `order`, from 0."""
+        return jnp.argsort(self.order(score), axis=-1)
+
+    def best(self, score: Scores, count: Int[Array, "batch 1"] | Int[Array, ""] | int) -> Positions:
+        """The `count` masked positions of highest score. The count may differ by row."""
+        return self.masked & (self.rank(score) < count)
+
+    @property
+    def mask_count(self) -> Int[Array, "batch 1"]:
+        return self.masked.sum(-1, keepdims=True)
+
+
+Score = Callable[[Observation], Scores]
+"""Higher is committed sooner."""
+
+Rule = Callable[[Observation], Positions]
+"""Which positions to commit: a function, or a NamedTuple with `__call__` whose numbers are traced.
+
+If it has a `steps` field, a block takes exactly that many calls and the last commits all that is
+left. Otherwise a block ends when it is full, and a call that chooses nothing commits the most
+confident position. Either way every decode ends.
+"""

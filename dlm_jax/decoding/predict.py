@@ -1,0 +1,99 @@
+"""From logits to a candidate and a few numbers per position. The vocabulary axis ends here."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, Key
+
+from dlm_jax.decoding.observation import Positions, Scores
+from dlm_jax.decoding.scores import Number
+from dlm_jax.models.config import ModelConfig
+
+Logits = Float[Array, "batch block vocab"]
+_NEVER = -1e30  # Finite, so that 0 * log 0 is 0.
+
+
+class Predictor(NamedTuple):
+    """The settings of `Sampler` that concern tokens."""
+
+    temperature: Number
+    top_p: Number | None
+    top_k: Int[Array, ""] | int | None
+    tempered_scores: bool
+    suppress_eos: bool
+    defer_end: bool
+
+
+class Prediction(NamedTuple):
+    token: Int[Array, "batch block"]
+    confidence: Scores
+    top_probability: Scores
+    second_probability: Scores
+    entropy: Scores
+    deferred: Positions
+
+
+def predict(
+    logits: Logits, keys: Key[Array, "batch block"], settings: Predictor, config: ModelConfig
+) -> Prediction:
+    """The mask token keeps its share of the softmax, as in the official code, but is never chosen."""
+    ids = jnp.arange(logits.shape[-1])
+    writable = ids != (-1 if config.mask_id is None else config.mask_id)
+    if settings.suppress_eos:
+        logits = jnp.where(ids == config.end_ids[0], _NEVER, logits)
+    likeliest = jnp.where(writable, logits, -jnp.inf).argmax(-1)
+
+    is_sampling = jnp.asarray(settings.temperature > 0)
+    tempered = jnp.maximum(logits / jnp.where(is_sampling, settings.temperature, 1.0), _NEVER)
+    tempered = _filter(tempered, settings)
+
+    def sample() -> Int[Array, "batch block"]:
+        # "high": the usual float32 Gumbel noise is too short-tailed for a large vocabulary.
+        noise = jax.vmap(jax.vmap(lambda key: jax.random.gumbel(key, ids.shape, mode="high")))(keys)
+        noisy = jnp.where(writable, tempered + noise, _NEVER)
+        # The filters may have left nothing but the mask token.
+        return jnp.where(noisy.max(-1) > _NEVER, noisy.argmax(-1), likeliest)
+
+    token = jax.lax.cond(is_sampling, sample, lambda: likeliest)
+
+    scored = tempered if settings.tempered_scores else logits
+    deferred = jnp.zeros(token.shape, bool)
+    if settings.defer_end:
+        deferred = is_end(token, config)
+        scored = jnp.where(is_end(ids, config), _NEVER, scored)
+        likeliest = jnp.where(writable, scored, -jnp.inf).argmax(-1)
+    shifted = scored - scored.max(-1, keepdims=True)
+    weights = jnp.exp(shifted)
+    total = weights.sum(-1)
+
+    def probability(among: Bool[Array, "batch block vocab"]) -> Scores:
+        # A masked maximum, where a gather or top_k would be slow on a sharded vocabulary.
+        return jnp.exp(jnp.where(among, shifted, _NEVER).max(-1)) / total
+
+    return Prediction(
+        token=token,
+        confidence=jnp.where(deferred, 0.0, probability(ids == token[..., None])),
+        top_probability=probability(ids == likeliest[..., None]),
+        second_probability=probability(ids != likeliest[..., None]),
+        entropy=jnp.log(total) - (weights * shifted).sum(-1) / total,
+        deferred=deferred,
+    )
+
+
+def is_end(tokens: Int[Array, "*shape"], config: ModelConfig) -> Bool[Array, "*shape"]:
+    return (tokens[..., None] == jnp.array(config.end_ids)).any(-1)
+
+
+def _filter(logits: Logits, settings: Predictor) -> Logits:
+    if settings.top_p is None and settings.top_k is None:
+        return logits
+    ranked = jnp.sort(logits, axis=-1, descending=True, stable=False)
+    kept = jnp.ones(logits.shape, bool)
+    if settings.top_p is not None:
+        probabilities = jax.nn.softmax(ranked)
+        kept &= jnp.cumsum(probabilities, axis=-1) - probabilities <= settings.top_p
+    if settings.top_k is not None:
+        kept &= jnp.arange(logits.shape[-1]) < settings.top_k
+    lowest_kept = jnp.where(kept, ranked, jnp.inf).min(-1, keepdims=True)
+    return jnp.where(logits >= lowest_kept, logits, _NEVER)

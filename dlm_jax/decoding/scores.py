@@ -1,0 +1,77 @@
+"""Scores: in which order positions are committed (Kim et al. 2025, arXiv 2502.06768)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax.scipy.special import ndtri
+from jaxtyping import Array, Float
+
+from dlm_jax.decoding.observation import Observation, Score, Scores
+from dlm_jax.errors import require_choice, require_flag, require_number
+
+Number = Float[Array, ""] | float | int
+
+# Noise streams of the built-in rules, clear of the small numbers that users' rules will take.
+RANDOM_ORDER, ORDERING_NOISE, VANILLA = 1001, 1002, 1003
+
+
+def random_order(seen: Observation) -> Scores:
+    return seen.uniform(RANDOM_ORDER)
+
+
+def left_to_right(seen: Observation) -> Scores:
+    return -seen.position.astype(jnp.float32)
+
+
+def confidence(seen: Observation) -> Scores:
+    """The candidate's probability, as LLaDA and Dream use."""
+    return seen.confidence
+
+
+def top_probability(seen: Observation) -> Scores:
+    return seen.top_probability
+
+
+def margin(seen: Observation) -> Scores:
+    return seen.top_probability - seen.second_probability
+
+
+def negative_entropy(seen: Observation) -> Scores:
+    return -seen.entropy
+
+
+def log_confidence(seen: Observation) -> Scores:
+    return _log(seen.confidence)
+
+
+def log_top_probability(seen: Observation) -> Scores:
+    return _log(seen.top_probability)
+
+
+def log_margin(seen: Observation) -> Scores:
+    """The gap between log-probabilities. It is unbounded, so noise barely moves a sure position."""
+    return _log(seen.top_probability) - _log(seen.second_probability)
+
+
+class Noisy(NamedTuple):
+    """A score plus noise. With Gumbel noise, its top K is a draw from softmax(score / scale)."""
+
+    score: Score
+    scale: Number
+    anneal: bool = False
+    """Let the scale fall linearly to zero over each block."""
+    distribution: str = "gumbel"
+
+    def __call__(self, seen: Observation) -> Scores:
+        uniform = seen.uniform(ORDERING_NOISE)
+        noise = -jnp.log(-jnp.log(uniform)) if self.distribution == "gumbel" else ndtri(uniform)
+        return self.score(seen) + self.scale * (seen.remaining if self.anneal else 1.0) * noise
+
+    def check(self) -> None:
+        require_number("noise", self.scale)
+        require_flag("anneal", self.anneal)
+        require_choice("noise distribution", self.distribution, ("gumbel", "gaussian"))
+
+
+def _log(probability: Scores) -> Scores:
+    return jnp.log(jnp.maximum(probability, jnp.finfo(jnp.float32).tiny))

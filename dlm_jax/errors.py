@@ -1,0 +1,50 @@
+"""The one error that is the user's to fix, and the checks that raise it."""
+
+import difflib
+import math
+from collections.abc import Iterable
+from numbers import Integral, Real
+from typing import Any
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the fix; the command line prints only that."""
+
+
+def unknown(kind: str, name: object, known: Iterable[str]) -> UserError:
+    choices = sorted(known)
+    close = difflib.get_close_matches(str(name), choices, n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return UserError(f"Unknown {kind} {name!r}. {hint}Choose from: {', '.join(choices)}.")
+
+
+def require_choice(kind: str, name: object, known: Iterable[str]) -> None:
+    choices = list(known)
+    if name not in choices:
+        raise unknown(kind, name, choices)
+
+
+def require_integer(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise UserError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def require_number(name: str, value: Any, least: float = 0.0, most: float = math.inf) -> float:
+    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    if not is_number or not least <= float(value) <= most:
+        bounds = f"of at least {least:g}" if most == math.inf else f"from {least:g} to {most:g}"
+        raise UserError(f"{name} must be a number {bounds}, not {value!r}.")
+    return float(value)
+
+
+def require_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool):
+        raise UserError(f"{name} must be True or False, not {value!r}.")
+    return value
+
+
+def first_line(error: BaseException) -> str:
+    """Another library's message, short enough to quote in ours."""
+    lines = str(error).strip().splitlines()
+    return lines[0][:300] if lines else type(error).__name__

@@ -1,0 +1,82 @@
+"""What a network is, apart from its weights."""
+
+import dataclasses
+from typing import Literal
+
+from dlm_jax.errors import UserError, require_integer
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class ModelConfig:
+    """Hashable, so that it can be a static argument of `jit`."""
+
+    architecture: Literal["transformer", "modernbert"] = "transformer"
+    width: int
+    layers: int
+    heads: int
+    kv_heads: int
+    head_size: int
+    mlp_width: int
+    vocab_size: int
+    max_length: int
+    norm_epsilon: float = 1e-5
+    tied_head: bool = False
+    qkv_bias: bool = False
+    causal: bool = False
+    shifted: bool = False
+    """The output at one position predicts the next (Dream, causal models)."""
+
+    rope_theta: float | None = None
+    learned_positions: bool = False
+    position_groups: tuple[tuple[int, ...], ...] = ()
+    """Ways to group the positions, each a group id per position. Every head learns an attention
+    bias for each combination of groups that a query and a key can share. Inputs must then be
+    exactly `max_length` long."""
+
+    local_layers: tuple[bool, ...] = ()
+    """ModernBERT: the layers that see only `local_radius` positions to each side."""
+    local_radius: int = 0
+    local_rope_theta: float | None = None
+
+    mask_id: int | None = None
+    end_ids: tuple[int, ...] = ()
+    """The tokens that end an answer: end-of-text first, then end-of-turn."""
+
+    @property
+    def axis_counts(self) -> dict[str, int]:
+        """How many indivisible pieces each shardable axis has."""
+        return {
+            "heads": self.heads,
+            "kv_heads": self.kv_heads,
+            "mlp": self.mlp_width,
+            "vocab": self.vocab_size,
+        }
+
+    def check(self) -> None:
+        for name in ("width", "layers", "heads", "kv_heads", "head_size", "mlp_width"):
+            require_integer(f"The model's {name}", getattr(self, name), least=1)
+        if self.heads % self.kv_heads:
+            raise UserError(f"{self.heads} heads do not divide among {self.kv_heads} kv_heads.")
+        if self.rope_theta is not None and self.head_size % 2:
+            raise UserError(f"RoPE needs an even head size, not {self.head_size}.")
+        if any(len(grouping) != self.max_length for grouping in self.position_groups):
+            raise UserError(
+                f"Each of position_groups needs one entry for each of {self.max_length} positions."
+            )
+        for token in (self.mask_id or 0, *self.end_ids):
+            if token >= self.vocab_size:
+                raise UserError(
+                    f"The mask or end token {token} is outside the {self.vocab_size} rows of the "
+                    "embedding. Correct config.json."
+                )
+
+    def check_length(self, length: int, what: str) -> None:
+        if self.position_groups and length != self.max_length:
+            raise UserError(
+                f"{what} has {length} positions, and this model reads exactly {self.max_length}."
+            )
+        if length > self.max_length:
+            raise UserError(
+                f"{what} has {length} positions, and this model reads at most {self.max_length}. "
+                "Shorten the prompt or the response."
+            )

@@ -1,0 +1,83 @@
+"""ModernBERT (Warner et al. 2024): a pretrained denoiser that fits a laptop."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from dlm_jax.models.attention import Heads, rope_frequencies, rotate
+from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.layers import Hidden, Layer, Slots, linear, merge_heads, split_heads
+from dlm_jax.models.weights import Specs, bias, matrix, norm_scale
+
+
+def specs(config: ModelConfig) -> Specs:
+    """Only the vocabulary is sharded: the fused projections do not split by head, and are small."""
+    width, mlp, vocab = config.width, config.mlp_width, config.vocab_size
+    whole = (None, None)
+    shared = {
+        "embedding": matrix(vocab, width, ("vocab", None)),
+        "embedding_norm": norm_scale(width),
+        "final_norm": norm_scale(width),
+        "head_dense": matrix(width, width, whole),
+        "head_norm": norm_scale(width),
+        "head_bias": bias(vocab, "vocab"),
+    }
+    if not config.tied_head:
+        shared["head"] = matrix(vocab, width, ("vocab", None))
+    layers = {
+        "attention_norm": norm_scale(width),
+        "query_key_value": matrix(3 * width, width, whole),
+        "output": matrix(width, width, whole),
+        "mlp_norm": norm_scale(width),
+        "gate_up": matrix(2 * mlp, width, whole),
+        "down": matrix(width, mlp, whole),
+    }
+    return {"shared": shared, "layers": layers}
+
+
+def enter(config: ModelConfig, shared: Layer, embeddings: Hidden, slots: Slots) -> Hidden:
+    return _layer_norm(config, embeddings, shared["embedding_norm"])
+
+
+def layer(
+    config: ModelConfig,
+    weights: Layer,
+    index: Int[Array, ""],
+    hidden: Hidden,
+    slots: Slots,
+    attend: Callable[[Heads, Heads, Heads], Heads],
+) -> Hidden:
+    # The embeddings are already normed, so the first layer has no norm of its own.
+    normed = jnp.where(index == 0, hidden, _layer_norm(config, hidden, weights["attention_norm"]))
+    fused = split_heads(linear(normed, weights["query_key_value"]), config.head_size)
+    queries, keys, values = jnp.split(fused, 3, axis=1)
+    thetas = [
+        config.local_rope_theta if local else config.rope_theta for local in config.local_layers
+    ]
+    frequencies = rope_frequencies(jnp.array(thetas, jnp.float32)[index], config.head_size)
+    queries, keys = (rotate(heads, slots.positions, frequencies) for heads in (queries, keys))
+    hidden += linear(merge_heads(attend(queries, keys, values)), weights["output"])
+    normed = _layer_norm(config, hidden, weights["mlp_norm"])
+    gate, up = jnp.split(linear(normed, weights["gate_up"]), 2, axis=-1)
+    return hidden + linear(jax.nn.gelu(gate, approximate=False) * up, weights["down"])
+
+
+def leave(config: ModelConfig, shared: Layer, hidden: Hidden) -> Hidden:
+    return _layer_norm(config, hidden, shared["final_norm"])
+
+
+def head(config: ModelConfig, shared: Layer, hidden: Hidden) -> Float[Array, "batch length vocab"]:
+    dense = jax.nn.gelu(linear(hidden, shared["head_dense"]), approximate=False)
+    normed = _layer_norm(config, dense, shared["head_norm"])
+    table = shared["embedding" if config.tied_head else "head"]
+    logits = jnp.einsum("bld,vd->blv", normed, table, preferred_element_type=jnp.float32)
+    return logits + shared["head_bias"]
+
+
+def _layer_norm(config: ModelConfig, hidden: Hidden, scale: Float[Array, " width"]) -> Hidden:
+    standard = jax.nn.standardize(
+        hidden.astype(jnp.float32), epsilon=config.norm_epsilon, algorithm="stable"
+    )
+    return (standard * scale).astype(hidden.dtype)

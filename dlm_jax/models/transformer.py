@@ -1,0 +1,98 @@
+"""The pre-norm Llama block: LLaDA, Dream, causal Llama and Qwen2, and our small models."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, PRNGKeyArray
+
+from dlm_jax.models.attention import Heads, rope_frequencies, rotate
+from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.layers import Hidden, Layer, Slots, linear, merge_heads, split_heads
+from dlm_jax.models.weights import Specs, WeightSpec, bias, matrix, norm_scale, normal
+
+
+def specs(config: ModelConfig) -> Specs:
+    width, mlp, vocab = config.width, config.mlp_width, config.vocab_size
+    queries, keys = config.heads * config.head_size, config.kv_heads * config.head_size
+    residual_gain = (2 * config.layers) ** -0.5
+    shared = {
+        "embedding": WeightSpec((vocab, width), ("vocab", None), normal(1.0)),
+        "final_norm": norm_scale(width),
+    }
+    layers = {
+        "attention_norm": norm_scale(width),
+        "query": matrix(queries, width, ("heads", None)),
+        "key": matrix(keys, width, ("kv_heads", None)),
+        "value": matrix(keys, width, ("kv_heads", None)),
+        "output": matrix(width, queries, (None, "heads"), residual_gain),
+        "mlp_norm": norm_scale(width),
+        "gate": matrix(mlp, width, ("mlp", None)),
+        "up": matrix(mlp, width, ("mlp", None)),
+        "down": matrix(width, mlp, (None, "mlp"), residual_gain),
+    }
+    if not config.tied_head:
+        shared["head"] = matrix(vocab, width, ("vocab", None))
+    if config.learned_positions:
+        shared["positions"] = WeightSpec((config.max_length, width), (None, None), normal(1.0))
+    if config.qkv_bias:
+        layers["query_bias"] = bias(queries, "heads")
+        layers["key_bias"] = layers["value_bias"] = bias(keys, "kv_heads")
+    if config.position_groups:
+        shape = (config.heads, 2 ** len(config.position_groups))
+        layers["group_bias"] = WeightSpec(shape, ("heads", None), _favour_one_grouping)
+    return {"shared": shared, "layers": layers}
+
+
+def _favour_one_grouping(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "..."]:
+    """Start head h looking within grouping h, so the structure is in use from the first step."""
+    heads, combinations = shape[-2:]
+    grouping = jnp.arange(heads)[:, None] % (combinations.bit_length() - 1)
+    return jnp.broadcast_to(5.0 * (jnp.arange(combinations) >> grouping & 1), shape)
+
+
+def enter(config: ModelConfig, shared: Layer, embeddings: Hidden, slots: Slots) -> Hidden:
+    if config.learned_positions:
+        return embeddings + shared["positions"][slots.positions]
+    return embeddings
+
+
+def layer(
+    config: ModelConfig,
+    weights: Layer,
+    index: Int[Array, ""],
+    hidden: Hidden,
+    slots: Slots,
+    attend: Callable[[Heads, Heads, Heads], Heads],
+) -> Hidden:
+    normed = _rms_norm(config, hidden, weights["attention_norm"])
+
+    def project(name: str) -> Heads:
+        features = linear(normed, weights[name])
+        if config.qkv_bias:
+            features += weights[f"{name}_bias"]
+        heads = split_heads(features, config.head_size)
+        if name == "value" or config.rope_theta is None:
+            return heads
+        return rotate(heads, slots.positions, rope_frequencies(config.rope_theta, config.head_size))
+
+    attended = attend(project("query"), project("key"), project("value"))
+    hidden += linear(merge_heads(attended), weights["output"])
+    normed = _rms_norm(config, hidden, weights["mlp_norm"])
+    gated = jax.nn.silu(linear(normed, weights["gate"])) * linear(normed, weights["up"])
+    return hidden + linear(gated, weights["down"])
+
+
+def leave(config: ModelConfig, shared: Layer, hidden: Hidden) -> Hidden:
+    return _rms_norm(config, hidden, shared["final_norm"])
+
+
+def head(config: ModelConfig, shared: Layer, hidden: Hidden) -> Float[Array, "batch length vocab"]:
+    table = shared["embedding" if config.tied_head else "head"]
+    return jnp.einsum("bld,vd->blv", hidden, table, preferred_element_type=jnp.float32)
+
+
+def _rms_norm(config: ModelConfig, hidden: Hidden, scale: Float[Array, " width"]) -> Hidden:
+    exact = hidden.astype(jnp.float32)
+    exact *= jax.lax.rsqrt(jnp.mean(exact**2, axis=-1, keepdims=True) + config.norm_epsilon)
+    return scale * exact.astype(hidden.dtype)

@@ -1,0 +1,70 @@
+"""Weights as data, described once so that loading, sharding and initialising cannot disagree."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh, NamedSharding
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from dlm_jax import sharding
+from dlm_jax.models.config import ModelConfig
+
+Initializer = Callable[[PRNGKeyArray, tuple[int, ...]], Float[Array, "..."]]
+
+Weights = dict[str, dict[str, Float[Array, "..."]]]
+"""Two groups: "shared", and "layers", whose arrays are stacked on a leading layer axis."""
+
+
+class WeightSpec(NamedTuple):
+    """One tensor, without its layer axis. Matrices are [out, in], as Hugging Face stores them."""
+
+    shape: tuple[int, ...]
+    axes: tuple[str | None, ...]
+    initializer: Initializer
+
+
+Specs = dict[str, dict[str, WeightSpec]]
+
+
+def normal(deviation: float) -> Initializer:
+    return lambda key, shape: deviation * jax.random.normal(key, shape)
+
+
+def matrix(
+    outputs: int, inputs: int, axes: tuple[str | None, str | None], gain: float = 1.0
+) -> WeightSpec:
+    return WeightSpec((outputs, inputs), axes, normal(gain * inputs**-0.5))
+
+
+def norm_scale(width: int) -> WeightSpec:
+    return WeightSpec((width,), (None,), lambda key, shape: jnp.ones(shape))
+
+
+def bias(width: int, axis: str) -> WeightSpec:
+    return WeightSpec((width,), (axis,), normal(0.0))
+
+
+def placement(config: ModelConfig, mesh: Mesh, spec: WeightSpec, stacked: bool) -> NamedSharding:
+    return sharding.partition(mesh, (None,) * stacked + spec.axes, config.axis_counts)
+
+
+def random_weights(config: ModelConfig, specs: Specs, mesh: Mesh, key: PRNGKeyArray) -> Weights:
+    """Float32 weights, made in place on the mesh."""
+
+    def draw(key: PRNGKeyArray) -> Weights:
+        weights: Weights = {group: {} for group in specs}
+        for group, members in specs.items():
+            for name, spec in members.items():
+                key, own = jax.random.split(key)
+                stack = (config.layers,) if group == "layers" else ()
+                weights[group][name] = spec.initializer(own, stack + spec.shape)
+        return weights
+
+    placements = {
+        group: {name: placement(config, mesh, spec, group == "layers") for name, spec in of.items()}
+        for group, of in specs.items()
+    }
+    weights: Weights = jax.jit(draw, out_shardings=placements)(key)
+    return weights

@@ -1,0 +1,101 @@
+"""Finding a config, running it, and applying `--config.key=value` overrides."""
+
+import ast
+import contextlib
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from dlm_jax.errors import UserError, first_line, require_choice, unknown
+from dlm_jax.storage import Json
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel holds the configs inside the package; a checkout, beside it.
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+
+_OPEN_SECTION = "settings"  # Takes keys that the file does not set; the methods check them.
+_WORDS = {"true": True, "false": False, "null": None}
+
+
+def find(name: str) -> Path:
+    if Path(name).expanduser().is_file():
+        return Path(name).expanduser()
+    shipped = {path.stem: path for path in SHIPPED.rglob("*.py")}
+    for path in shipped.values():
+        if name in (path.stem, f"configs/{path.relative_to(SHIPPED).as_posix()}"):
+            return path
+    raise unknown("config (neither a file nor a shipped name)", name, shipped)
+
+
+def load(path: Path, overrides: Mapping[str, str]) -> Json:
+    """The config as plain dictionaries. A config file is Python, and is executed."""
+    if path.suffix != ".py":
+        raise UserError(f"{path} is not a config: that is a .py file that defines get_config().")
+    try:
+        with _importable(path.parent):
+            get_config = runpy.run_path(str(path)).get("get_config")
+            config = get_config() if callable(get_config) else None
+    except Exception as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise UserError(f"{where}: {type(error).__name__}: {first_line(error)}") from None
+    if not isinstance(config, ConfigDict):
+        raise UserError(f"{path} must define get_config(), returning an ml_collections.ConfigDict.")
+    for key, text in overrides.items():
+        _override(config, key, text)
+    plain: Json = config.to_dict()
+    return plain
+
+
+def _override(config: ConfigDict, key: str, text: str) -> None:
+    *sections, last = key.split(".")
+    if sections != [_OPEN_SECTION] or _OPEN_SECTION not in config:
+        require_choice("config key", key, _keys(config))
+    for section in sections:
+        config = config[section]
+    with config.unlocked(), config.ignore_type():
+        config[last] = _parse(text, like=config.get(last), may_sweep=sections == [_OPEN_SECTION])
+
+
+def _parse(text: str, like: Any, may_sweep: bool) -> Any:
+    if isinstance(like, str) and not may_sweep:
+        return text
+    value = _literal(text)
+    if isinstance(value, str) and ("," in value or value.startswith(("(", "["))):  # Bare words.
+        value = tuple(
+            _literal(word.strip()) for word in value.strip("()[]").split(",") if word.strip()
+        )
+    if isinstance(value, list):
+        return tuple(value)
+    return (value,) if isinstance(like, tuple) and not isinstance(value, tuple | None) else value
+
+
+def _literal(text: str) -> Any:
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return _WORDS.get(text.lower(), text)
+
+
+def _keys(config: ConfigDict, prefix: str = "") -> Iterator[str]:
+    for key, value in config.items():
+        if isinstance(value, ConfigDict):
+            yield from _keys(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key
+
+
+@contextlib.contextmanager
+def _importable(folder: Path) -> Iterator[None]:
+    """A config can import a rule from a file beside it."""
+    sys.path.insert(0, str(folder.resolve()))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder.resolve()))

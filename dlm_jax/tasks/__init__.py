@@ -1,0 +1,1 @@
+"""Benchmarks: examples, prompts and graders."""

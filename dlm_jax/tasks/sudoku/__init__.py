@@ -1,0 +1,1 @@
+"""9x9 Sudoku: solver, generator, files and task."""

@@ -1,0 +1,128 @@
+"""Reading puzzle files, however their columns are named, ordered and separated."""
+
+import csv
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dlm_jax import storage
+from dlm_jax.errors import UserError
+from dlm_jax.tasks.sudoku import solver
+
+_GRID_ROW = re.compile(r"[0-9.]{9}")
+_SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
+_ROW_DECORATION = re.compile(r"[\s,;|+=_\"-]")
+
+
+class Listed(NamedTuple):
+    givens: str
+    level: str | None = None
+    """From the file's `level` column, if it has one."""
+
+
+def read_puzzles(path: storage.PathLike) -> Iterator[Listed]:
+    """A puzzle a line, or as nine lines of nine. Checked as they are read."""
+    header: list[str] = []
+    rows: list[str] = []  # Of a nine-line grid in progress, which began at line `start`.
+    start = found = 0
+    for number, line in enumerate(storage.read_text(path).split("\n"), 1):
+        bare = _ROW_DECORATION.sub("", line)
+        if not bare or (bare.startswith("#") and not _fields(line)[1:]):
+            continue
+        start = start if rows else number
+        try:
+            if _GRID_ROW.fullmatch(bare):
+                rows.append(bare)
+                if len(rows) == 9:
+                    yield Listed(_checked("".join(rows), None))
+                    rows, found = [], found + 1
+            elif rows:
+                raise UserError(f"this grid has {len(rows)} rows of nine cells, and needs nine.")
+            elif _is_heading(line, header, found):
+                header = [field.lower() for field in _fields(line)]
+            elif not bare.startswith("#"):
+                yield parse_line(line, header)
+                found += 1
+        except UserError as error:
+            raise UserError(f"{path}, line {start}: {error}") from None
+    if rows:
+        raise UserError(f"{path}, line {start}: this grid has {len(rows)} rows, and needs nine.")
+    if not found:
+        raise UserError(
+            f"{path} holds no puzzle. Write one a line: 81 characters, with . or 0 for a blank."
+        )
+
+
+def parse_line(line: str, header: list[str] | None = None) -> Listed:
+    """The puzzle is the grid with the most blanks. A second grid is its solution."""
+    fields = _fields(line)
+    if len(fields) in (81, 162) and all(len(field) <= 1 for field in fields):
+        cells = "".join(field or "0" for field in fields)
+        fields = [cells[:81], cells[81:]]
+    grids = [field for field in fields if _resembles_grid(field)]
+    for field in fields:
+        if _SPREADSHEET_NUMBER.fullmatch(field):
+            raise UserError(
+                f"a spreadsheet has turned a grid into the number {field}. "
+                "Import that column as text and save again."
+            )
+    for grid in grids or [max(fields, key=len, default="")]:
+        if len(grid) != solver.CELLS:
+            raise UserError(
+                f"a grid needs 81 cells, and {grid[:20]!r}... has {len(grid)}. "
+                "Write every blank, as . or 0."
+            )
+        if stray := re.search(r"[^0-9.]", grid):
+            raise UserError(
+                f"cell {stray.start() + 1} is {stray[0]!r}. Use 1 to 9, and . or 0 for a blank."
+            )
+    puzzle, *others = sorted(
+        (grid.replace(".", "0") for grid in grids), key=lambda grid: -grid.count("0")
+    )
+    level = dict(zip(header or [], fields, strict=False)).get("level")
+    return Listed(_checked(puzzle, others[-1] if others else None), level or None)
+
+
+def _checked(grid: str, solution: str | None) -> str:
+    puzzle = grid.replace(".", "0")
+    if clash := solver.clash(puzzle):
+        raise UserError(f"{clash}. Correct the puzzle or remove it.")
+    if solution is not None and solver.solves(solution, puzzle):
+        return puzzle
+    if solution is not None:
+        reason = "it has blanks" if "0" in solution else solver.clash(solution)
+        raise UserError(
+            f"the solution does not solve the puzzle: {reason or 'it changes a given'}. "
+            "Correct it or leave it out."
+        )
+    if not any(solver.solutions(puzzle)):
+        raise UserError("this puzzle has no solution. Correct it or remove it.")
+    return puzzle
+
+
+def _fields(line: str) -> list[str]:
+    unquoted = re.sub(r'"[^"]*"', "", line)
+    delimiter = next((mark for mark in "\t;,|" if mark in unquoted), None)
+    try:
+        fields = next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split()
+    except csv.Error as error:
+        raise UserError(f"this is not a row of a table ({error}).") from None
+    # Spreadsheets keep digits as text by writing '123 or ="123".
+    return [field.strip().strip("=\"'").strip() for field in fields]
+
+
+def _resembles_grid(field: str) -> bool:
+    cells = sum(character in ".0123456789" for character in field)
+    is_hash = len(field) in (32, 40, 64) and re.fullmatch(r"[0-9a-fA-F]*[a-fA-F]\w*", field)
+    return (len(field) == solver.CELLS and cells >= 17) or (cells > 40 and not is_hash)
+
+
+def _is_heading(line: str, header: list[str], found: int) -> bool:
+    """Words above the first puzzle, the header again, or a label such as "Grid 07"."""
+    fields = _fields(line)
+    if any(_resembles_grid(field) or _SPREADSHEET_NUMBER.fullmatch(field) for field in fields):
+        return False
+    if found:
+        is_label = re.fullmatch(r"(grid|puzzle)\W*\d+\W*", line.strip(), re.IGNORECASE)
+        return bool(is_label) or [field.lower() for field in fields] == header
+    return any(character.isalpha() for character in line) and not re.search(r"[0-9.]{20}", line)

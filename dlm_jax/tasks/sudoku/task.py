@@ -1,0 +1,58 @@
+"""9x9 Sudoku as a task."""
+
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from dlm_jax.checkpoints.model import Description
+from dlm_jax.errors import UserError
+from dlm_jax.tasks.sudoku import files, layouts, solver
+from dlm_jax.tasks.sudoku.generator import generate_puzzle
+from dlm_jax.tasks.task import Example, Grade, Prompts, Task
+
+DEFAULT_PUZZLES = 200
+
+
+def load(data: str, limit: int) -> list[Example]:
+    """A file's puzzles or, by default, our generator's test stream, which training never draws."""
+    if data:
+        listed = itertools.islice(files.read_puzzles(data), limit or None)
+        puzzles = [(givens, level or solver.level(givens)) for givens, level in listed]
+    else:
+        generated = (generate_puzzle("test", index) for index in range(limit or DEFAULT_PUZZLES))
+        puzzles = [(puzzle.givens, puzzle.level) for puzzle in generated]
+    return [
+        Example(index, {"puzzle": givens}, level) for index, (givens, level) in enumerate(puzzles)
+    ]
+
+
+def prompts(examples: list[Example], model: Description) -> Prompts:
+    """In the layout that the model's vocabulary was made for; for any other model, in place."""
+    puzzles = [example.fields["puzzle"] for example in examples]
+    alphabet = layouts.PROMPTED.alphabet
+    ids = {character: model.tokenizer.token_id(character) for character in alphabet}
+    if list(ids.values()) == list(range(len(alphabet))):
+        texts = [puzzle + layouts.SEPARATOR for puzzle in puzzles]
+        return Prompts([list(map(alphabet.index, text)) for text in texts], solver.CELLS + 1)
+    cell_ids = {
+        cell: id_ for cell, id_ in (ids | {"0": model.config.mask_id}).items() if id_ is not None
+    }
+    if not cell_ids.keys() >= set("0123456789"):
+        raise UserError(
+            "Sudoku needs a model with a mask token and a token for each digit, such as sudoku_small."
+        )
+    return Prompts([[cell_ids[cell] for cell in puzzle] for puzzle in puzzles], 0)
+
+
+def grade(example: Any, output: str) -> Grade:
+    """The answer is the last run of 81 digits, ignoring spaces and rules drawn between them."""
+    values = example.values() if isinstance(example, Mapping) else example
+    line = example if isinstance(example, str) else "\t".join(map(str, values))
+    puzzle = files.parse_line(line).givens
+    runs = re.findall(r"[0-9]+", re.sub(r"[\s,|+\-\[\]]", "", output))
+    answer = next((run for run in reversed(runs) if len(run) == solver.CELLS), None)
+    return Grade(answer is not None and solver.solves(answer, puzzle), answer)
+
+
+SUDOKU = Task(load, prompts, grade, solver.LEVELS)

@@ -1,0 +1,70 @@
+"""Sudoku as training sequences."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from jaxtyping import Int
+
+from dlm_jax import storage
+from dlm_jax.errors import require_choice, require_integer, require_number
+from dlm_jax.tasks.sudoku import layouts, solver, symmetry
+from dlm_jax.tasks.sudoku.generator import Puzzle, generate_puzzle
+from dlm_jax.training.denoising import Sequences
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class SudokuData:
+    layout: str = "in_place"
+    puzzles: int
+    validation_puzzles: int = 128
+    stalled_share: float = 0.0
+    """How often a puzzle that singles cannot finish is shown with its singles already filled."""
+
+    def __post_init__(self) -> None:
+        require_choice("sudoku.layout", self.layout, layouts.LAYOUTS)
+        require_integer("sudoku.puzzles", self.puzzles, least=1)
+        require_integer("sudoku.validation_puzzles", self.validation_puzzles, least=1)
+        require_number("sudoku.stalled_share", self.stalled_share, most=1.0)
+
+    def sequences(
+        self, grids: Int[np.ndarray, "puzzles 3 81"], rng: np.random.Generator
+    ) -> Sequences:
+        """`grids` as `as_grids` makes them, each under a random symmetry."""
+        givens, stalled, solution = symmetry.shuffle(grids, rng).swapaxes(0, 1)
+        givens = np.where(rng.random((len(grids), 1)) < self.stalled_share, stalled, givens)
+        if self.layout == "in_place":
+            return Sequences(solution, givens == 0)
+        blank, separator, end = map(
+            layouts.PROMPTED.alphabet.index, ("0", layouts.SEPARATOR, layouts.END)
+        )
+        column = np.ones((len(grids), 1), np.int32)
+        puzzle = np.where(givens == 0, blank, givens)
+        tokens = np.hstack([puzzle, separator * column, solution, end * column])
+        answer = np.arange(tokens.shape[1]) > solver.CELLS
+        return Sequences(tokens, np.broadcast_to(answer, tokens.shape))
+
+
+def as_grids(puzzles: Sequence[Puzzle]) -> Int[np.ndarray, "puzzles 3 81"]:
+    """Each puzzle's givens, the grid at which singles stall (or the givens), and its solution."""
+
+    def views(puzzle: Puzzle) -> str:
+        stalled = solver.after_singles(puzzle.givens)
+        return puzzle.givens + (stalled if "0" in stalled else puzzle.givens) + puzzle.solution
+
+    digits = np.frombuffer("".join(map(views, puzzles)).encode(), np.uint8) - ord("0")
+    return digits.reshape(-1, 3, solver.CELLS)
+
+
+def training_puzzles(count: int, kept_in: Path, on_puzzle: Callable[[int], None]) -> list[Puzzle]:
+    """Generated at about 50 a second, so they are kept as they come, for a run that resumes."""
+    lines = storage.read_text(kept_in).splitlines()[1:] if kept_in.exists() else []
+    puzzles = [Puzzle(*line.split(",")) for line in lines[:count]]
+    while len(puzzles) < count:
+        puzzles.append(generate_puzzle("train", len(puzzles)))
+        on_puzzle(len(puzzles))
+        if len(puzzles) % 1000 == 0 or len(puzzles) == count:
+            rows = [("puzzle", "solution", "level"), *puzzles]
+            storage.write_text(kept_in, "".join(",".join(row) + "\n" for row in rows))
+    return puzzles

@@ -57,7 +57,9 @@ _HOMES = {
     "decoding.observation": "Observation",
     "decoding.presets": "official",
     "decoding.sampler": "Sampler",
-    "decoding.selectors": "DreamSchedule EntropyBound Factor FixedCount FixedSteps Threshold Vanilla",
+    "decoding.selectors": (
+        "DreamSchedule EntropyBound Factor FixedCount FixedSteps Threshold Vanilla"
+    ),
     "errors": "UserError",
     "tasks.registry": "grade",
 }

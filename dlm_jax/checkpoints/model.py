@@ -152,7 +152,8 @@ def _with_layer(stack: Array, tensor: Array, layer: Int[Array, ""]) -> Array:
     # As integers, because a CPU would widen a whole bfloat16 stack to update one layer of it.
     bits = jnp.dtype(f"uint{8 * stack.dtype.itemsize}")
     update = tensor.astype(stack.dtype).view(bits)
-    return jax.lax.dynamic_update_index_in_dim(stack.view(bits), update, layer, 0).view(stack.dtype)
+    updated: Array = jax.lax.dynamic_update_index_in_dim(stack.view(bits), update, layer, 0)
+    return updated.view(stack.dtype)
 
 
 @jax.jit

@@ -49,7 +49,8 @@ def check_tensors(family: Family, info: Mapping[str, TensorInfo], origin: object
             listed = ", ".join(sorted(names)[:3])
             more = f" and {len(names) - 3} more" if len(names) > 3 else ""
             raise UserError(
-                f"{origin} {problem} {listed}{more}. Check that config.json belongs to these weights."
+                f"{origin} {problem} {listed}{more}. "
+                "Check that config.json belongs to these weights."
             )
     for name, place in places.items():
         if info[name].shape != place.shape:

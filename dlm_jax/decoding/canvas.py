@@ -1,6 +1,5 @@
 """The state of a batch of decodes, and how prompts are laid out in it."""
 
-import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -57,11 +56,6 @@ def bucket(length: int) -> int:
     """Round up to one of four sizes per doubling, in steps of at least 32."""
     step = max(32, 1 << max(length.bit_length() - 3, 0))
     return max(1, -(-length // step)) * step
-
-
-def row_key(seed: int, id_: int | str, sample: int) -> UInt32[np.ndarray, " 2"]:
-    digest = hashlib.blake2b(f"{seed}/{sample}/{id_}".encode(), digest_size=8).digest()
-    return np.frombuffer(digest, "<u4")
 
 
 def new_row(

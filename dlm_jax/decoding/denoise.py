@@ -65,7 +65,8 @@ def denoise(
 def take(rows: Array, columns: Columns) -> Array:
     """Each row's own columns; one beyond an edge gives the edge's value."""
     inside = jnp.clip(columns, 0, rows.shape[1] - 1)
-    return jax.vmap(lambda row, at: row.at[at].get(mode="promise_in_bounds"))(rows, inside)
+    taken: Array = jax.vmap(lambda row, at: row.at[at].get(mode="promise_in_bounds"))(rows, inside)
+    return taken
 
 
 def take_flags(rows: Bool[Array, "batch length"], columns: Columns) -> Bool[Array, "batch _"]:

@@ -13,7 +13,8 @@ from dlm_jax import sharding
 from dlm_jax.checkpoints.model import Model
 from dlm_jax.checkpoints.tokenizer import Chat, Tokenizer
 from dlm_jax.decoding.batching import decode_rows
-from dlm_jax.decoding.canvas import Canvas, Layout, layout_for, new_row, row_key
+from dlm_jax.decoding.canvas import Canvas, Layout, layout_for, new_row
+from dlm_jax.decoding.noise import row_key
 from dlm_jax.decoding.sampler import Sampler
 from dlm_jax.errors import UserError, require_integer
 from dlm_jax.models.config import ModelConfig

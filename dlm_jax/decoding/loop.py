@@ -17,6 +17,7 @@ from jaxtyping import Array, Bool, Int
 
 from dlm_jax.decoding.canvas import Canvas, Layout
 from dlm_jax.decoding.denoise import denoise, take, take_flags
+from dlm_jax.decoding.noise import Noise
 from dlm_jax.decoding.observation import Observation, Positions, Rule
 from dlm_jax.decoding.predict import Predictor, is_end, predict
 from dlm_jax.decoding.sampler import Sampler
@@ -33,7 +34,7 @@ Rows = Bool[Array, " batch"]
 
 
 class Method(NamedTuple):
-    """A sampler as an argument of `jit`: numbers are traced, and all else is part of the program."""
+    """A sampler as an argument of `jit`: numbers are traced, and the rest is compiled in."""
 
     rule: Rule
     predictor: Predictor
@@ -125,7 +126,7 @@ def _step(
     block = jnp.asarray(canvas.block_start)[:, None] + jnp.arange(layout.block_length)
     masked = take_flags(jnp.asarray(canvas.masked), block) & active[:, None]
     position = take(slots_of(jnp.asarray(canvas.live)).positions, block)
-    token_keys, rule_keys = _keys(canvas, position)
+    noise = Noise(jnp.asarray(canvas.key), jnp.asarray(canvas.nfe), position)
     step = jnp.asarray(canvas.block_step)[:, None]
     if steps is None:
         remaining = masked.sum(-1, keepdims=True) / jnp.maximum(canvas.block_masks[:, None], 1)
@@ -134,14 +135,14 @@ def _step(
 
     with network.exact_products():
         denoised = denoise(network, canvas, block, method.guidance, cache, window)
-    prediction = predict(denoised.logits, token_keys, method.predictor, network.config)
+    prediction = predict(denoised.logits, noise, method.predictor, network.config)
     seen = Observation(
         masked=masked,
         hidden=denoised.hidden,
         position=position,
         step=step,
         remaining=remaining,
-        keys=rule_keys,
+        noise=noise,
         **prediction._asdict(),
     )
     commit, block_ends = _choose(method.rule, steps, seen)
@@ -164,17 +165,6 @@ def _enter_block(canvas: Canvas, layout: Layout) -> Canvas:
         block_start=jnp.where(between, start, canvas.block_start),
         block_masks=jnp.where(between, (canvas.masked & before_end).sum(-1), canvas.block_masks),
     )
-
-
-def _keys(canvas: Canvas, position: Int[Array, "batch block"]) -> tuple[Array, Array]:
-    """Two keys for each position, from its row's key, call and place in the text alone."""
-
-    def of_row(data: Array, call: Array, positions: Array) -> Array:
-        key = jax.random.fold_in(jax.random.wrap_key_data(data, impl="threefry2x32"), call)
-        return jax.vmap(lambda at: jax.random.split(jax.random.fold_in(key, at)))(positions)
-
-    keys = jax.vmap(of_row)(jnp.asarray(canvas.key), jnp.asarray(canvas.nfe), position)
-    return keys[..., 0], keys[..., 1]
 
 
 def _choose(

@@ -26,7 +26,8 @@ _LOG_SCORES: dict[str, Score] = {
     "top_margin": scores.log_margin,
 }
 _SCORE_SETTINGS = ("score_scale", "noise", "noise_distribution", "anneal")
-_ADAPTIVE = {  # The selector, its one number, and its usual score.
+# The selector, its one number, and its usual score.
+_ADAPTIVE: dict[str, tuple[Any, str, str]] = {
     "threshold": (selectors.Threshold, "threshold", "confidence"),
     "factor": (selectors.Factor, "factor", "confidence"),
     "entropy_bound": (selectors.EntropyBound, "bound", "entropy"),
@@ -79,7 +80,8 @@ def _built_in_rule(method: str, settings: Mapping[str, Any]) -> Rule:
         selector, key, usual_score = _ADAPTIVE[method]
         level = settings.get(key, selector()[0])
         score = _score(settings.get("score", usual_score), settings)
-        return selector(require_number(key, level, least=-1e30), score)
+        rule: Rule = selector(require_number(key, level, least=-1e30), score)
+        return rule
     steps = settings.get("steps")
     if steps is None and (method == "vanilla" or "schedule" in settings):
         raise UserError(f"{method} needs steps here: the number of network calls for a block.")

@@ -1,11 +1,11 @@
 """What a rule sees of one network call, and what a rule is."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int
+
+from dlm_jax.decoding.noise import Noise
 
 Positions = Bool[Array, "batch block"]
 Scores = Float[Array, "batch block"]
@@ -34,15 +34,11 @@ class Observation(NamedTuple):
     """Calls already made on this block."""
     remaining: Float[Array, "batch 1"]
     """The share of the block's schedule left after this call; with none, of its masks left."""
-    keys: Key[Array, "batch block"]
+    noise: Noise
 
     def uniform(self, stream: int = 0) -> Scores:
         """Noise in (0, 1) that does not depend on the batch. Streams are independent."""
-
-        def draw(key: Key[Array, ""]) -> Float[Array, ""]:
-            return jax.random.uniform(jax.random.fold_in(key, stream), minval=2.0**-24)
-
-        return jax.vmap(jax.vmap(draw))(self.keys)
+        return self.noise.uniform(stream, 1)[..., 0]
 
     def order(self, score: Scores) -> Int[Array, "batch block"]:
         """Indices into the block: masked positions first, by falling score, ties to the left."""
@@ -61,13 +57,18 @@ class Observation(NamedTuple):
         return self.masked.sum(-1, keepdims=True)
 
 
-Score = Callable[[Observation], Scores]
-"""Higher is committed sooner."""
+class Score(Protocol):
+    """Higher is committed sooner."""
 
-Rule = Callable[[Observation], Positions]
-"""Which positions to commit: a function, or a NamedTuple with `__call__` whose numbers are traced.
+    def __call__(self, seen: Observation, /) -> Scores: ...
 
-If it has a `steps` field, a block takes exactly that many calls and the last commits all that is
-left. Otherwise a block ends when it is full, and a call that chooses nothing commits the most
-confident position. Either way every decode ends.
-"""
+
+class Rule(Protocol):
+    """Which positions to commit: a function, or a NamedTuple, whose numbers are then traced.
+
+    If it has a `steps` field, a block takes exactly that many calls and the last commits all that
+    is left. Otherwise a block ends when it is full, and a call that chooses nothing commits the
+    most confident position. Either way every decode ends.
+    """
+
+    def __call__(self, seen: Observation, /) -> Positions: ...

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int, Key
+from jaxtyping import Array, Bool, Float, Int
 
+from dlm_jax.decoding.noise import TOKENS, Noise
 from dlm_jax.decoding.observation import Positions, Scores
 from dlm_jax.decoding.scores import Number
 from dlm_jax.models.config import ModelConfig
@@ -34,10 +35,8 @@ class Prediction(NamedTuple):
     deferred: Positions
 
 
-def predict(
-    logits: Logits, keys: Key[Array, "batch block"], settings: Predictor, config: ModelConfig
-) -> Prediction:
-    """The mask token keeps its share of the softmax, as in the official code, but is never chosen."""
+def predict(logits: Logits, noise: Noise, settings: Predictor, config: ModelConfig) -> Prediction:
+    """The mask token stays in the softmax, as in the official code, but is never chosen."""
     ids = jnp.arange(logits.shape[-1])
     writable = ids != (-1 if config.mask_id is None else config.mask_id)
     if settings.suppress_eos:
@@ -49,9 +48,7 @@ def predict(
     tempered = _filter(tempered, settings)
 
     def sample() -> Int[Array, "batch block"]:
-        # "high": the usual float32 Gumbel noise is too short-tailed for a large vocabulary.
-        noise = jax.vmap(jax.vmap(lambda key: jax.random.gumbel(key, ids.shape, mode="high")))(keys)
-        noisy = jnp.where(writable, tempered + noise, _NEVER)
+        noisy = jnp.where(writable, tempered + noise.gumbel(TOKENS, len(ids)), _NEVER)
         # The filters may have left nothing but the mask token.
         return jnp.where(noisy.max(-1) > _NEVER, noisy.argmax(-1), likeliest)
 

@@ -6,17 +6,15 @@ import jax.numpy as jnp
 from jax.scipy.special import ndtri
 from jaxtyping import Array, Float
 
+from dlm_jax.decoding import noise
 from dlm_jax.decoding.observation import Observation, Score, Scores
 from dlm_jax.errors import require_choice, require_flag, require_number
 
 Number = Float[Array, ""] | float | int
 
-# Noise streams of the built-in rules, clear of the small numbers that users' rules will take.
-RANDOM_ORDER, ORDERING_NOISE, VANILLA = 1001, 1002, 1003
-
 
 def random_order(seen: Observation) -> Scores:
-    return seen.uniform(RANDOM_ORDER)
+    return seen.uniform(noise.RANDOM_ORDER)
 
 
 def left_to_right(seen: Observation) -> Scores:
@@ -63,9 +61,9 @@ class Noisy(NamedTuple):
     distribution: str = "gumbel"
 
     def __call__(self, seen: Observation) -> Scores:
-        uniform = seen.uniform(ORDERING_NOISE)
-        noise = -jnp.log(-jnp.log(uniform)) if self.distribution == "gumbel" else ndtri(uniform)
-        return self.score(seen) + self.scale * (seen.remaining if self.anneal else 1.0) * noise
+        uniform = seen.uniform(noise.ORDERING)
+        draw = -jnp.log(-jnp.log(uniform)) if self.distribution == "gumbel" else ndtri(uniform)
+        return self.score(seen) + self.scale * (seen.remaining if self.anneal else 1.0) * draw
 
     def check(self) -> None:
         require_number("noise", self.scale)
@@ -74,4 +72,4 @@ class Noisy(NamedTuple):
 
 
 def _log(probability: Scores) -> Scores:
-    return jnp.log(jnp.maximum(probability, jnp.finfo(jnp.float32).tiny))
+    return jnp.log(jnp.maximum(probability, 1e-37))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dlm_jax.decoding import scores
+from dlm_jax.decoding import noise, scores
 from dlm_jax.decoding.observation import Observation, Positions, Score
 from dlm_jax.decoding.scores import Number
 from dlm_jax.errors import require_integer, require_number
@@ -20,7 +20,7 @@ class Vanilla(NamedTuple):
     eps: Number = 0.0
 
     def __call__(self, seen: Observation) -> Positions:
-        chosen = seen.uniform(scores.VANILLA) < _reveal_share(seen, self.steps, self.eps)
+        chosen = seen.uniform(noise.VANILLA) < _reveal_share(seen, self.steps, self.eps)
         return chosen & seen.masked & ~seen.deferred
 
     def check(self) -> None:

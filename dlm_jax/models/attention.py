@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-Heads = Float[Array, "batch _ _ size"]
-"""[batch, heads, length, size], for query or key/value heads."""
+Heads = Float[Array, "batch _heads _length size"]
 
 _HIDDEN = -1e30  # Finite, so a padded query that sees nothing gives no NaN.
 
@@ -17,7 +16,7 @@ class Keys(NamedTuple):
 
     keys: Float[Array, "batch kv_heads keys size"]
     values: Float[Array, "batch kv_heads keys size"]
-    visible: Bool[Array, "batch #queries keys"]
+    visible: Bool[Array, "#batch #queries keys"]
     bias: Float[Array, "#batch heads queries keys"] | None = None
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import os
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -94,7 +95,7 @@ def _splash(
     return attended[:, :, :length]
 
 
-_KERNELS = {
+_KERNELS: dict[str, Callable[..., Heads]] = {
     "cudnn": _cudnn,
     "splash": _splash,
     # The same wrappers around code that runs on a CPU, to check them there.

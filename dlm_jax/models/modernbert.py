@@ -77,7 +77,7 @@ def head(config: ModelConfig, shared: Layer, hidden: Hidden) -> Float[Array, "ba
 
 
 def _layer_norm(config: ModelConfig, hidden: Hidden, scale: Float[Array, " width"]) -> Hidden:
-    standard = jax.nn.standardize(
-        hidden.astype(jnp.float32), epsilon=config.norm_epsilon, algorithm="stable"
-    )
+    exact = hidden.astype(jnp.float32)
+    variance = exact.var(-1, keepdims=True)
+    standard = jax.nn.standardize(exact, variance=variance, epsilon=config.norm_epsilon)
     return (standard * scale).astype(hidden.dtype)

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.sharding import Mesh
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dlm_jax.models import attention, fused_attention, modernbert, transformer
 from dlm_jax.models.attention import Heads, Keys
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import Hidden, KeyValues, Layer, Slots, slots_of
+from dlm_jax.models.layers import Hidden, KeyValues, Layer, Slots
 from dlm_jax.models.weights import Specs, Weights, random_weights
 
 _ARCHITECTURES = {"transformer": transformer, "modernbert": modernbert}
@@ -57,7 +58,8 @@ class Network:
         """Accelerators multiply float32 at lower precision unless told otherwise."""
         if self.on_cpu or self.weights["shared"]["embedding"].dtype != jnp.float32:
             return contextlib.nullcontext()
-        return jax.default_matmul_precision("highest")
+        exact: contextlib.AbstractContextManager[object] = jax.default_matmul_precision("highest")
+        return exact
 
     def embed(self, tokens: Int[Array, "batch length"]) -> Hidden:
         return self.weights["shared"]["embedding"][tokens]
@@ -70,11 +72,6 @@ class Network:
         `cache` is only read. Under `jit`, the returned one costs nothing unless it is used.
         """
         config, shared = self.config, self.weights["shared"]
-        if config.position_groups and cache is None:
-            # Such a model reads its whole grid, unpadded, so one bias serves every row.
-            slots_seen = slots_of(jnp.ones((1, config.max_length), bool))
-        else:
-            slots_seen = slots
 
         def step(
             hidden: Hidden, inputs: tuple[Layer, Int[Array, ""], KeyValues | None]
@@ -84,7 +81,9 @@ class Network:
 
             def attend(queries: Heads, keys: Heads, values: Heads) -> Heads:
                 own.append((keys, values))
-                sources = [self._source(weights, index, slots_seen, slots_seen, (keys, values))]
+                if config.position_groups and cache is None:
+                    return attention.attend(queries, [_whole_grid(config, weights, keys, values)])
+                sources = [self._source(weights, index, slots, slots, (keys, values))]
                 if cache is not None and stored is not None:
                     sources.append(self._source(weights, index, slots, cache.slots, stored))
                 elif self.kernel:
@@ -94,13 +93,14 @@ class Network:
             return self._architecture.layer(config, weights, index, hidden, slots, attend), own[0]
 
         stored = None if cache is None else (cache.keys, cache.values)
-        hidden, (keys, values) = jax.lax.scan(
+        held: KeyValues
+        hidden, held = jax.lax.scan(
             step,
             self._architecture.enter(config, shared, embeddings, slots),
             (self.weights["layers"], jnp.arange(config.layers), stored),
             unroll=unroll,
         )
-        return self._architecture.leave(config, shared, hidden), Cache(keys, values, slots)
+        return self._architecture.leave(config, shared, hidden), Cache(*held, slots)
 
     def head(self, hidden: Hidden) -> Float[Array, "batch length vocab"]:
         """Float32 logits, unshifted."""
@@ -121,14 +121,19 @@ class Network:
             visible &= ~is_local | (jnp.abs(distance) <= config.local_radius)
         if not config.position_groups:
             return Keys(*held, visible)
-        return Keys(*held, visible, _group_bias(config, weights["group_bias"], queries, keys))
+        combinations = jnp.asarray(_shared_groups(config))
+        between = combinations[queries.positions[:, :, None], keys.positions[:, None, :]]
+        return Keys(*held, visible, weights["group_bias"][:, between].swapaxes(0, 1))
 
 
-def _group_bias(
-    config: ModelConfig, table: Float[Array, "heads combinations"], queries: Slots, keys: Slots
-) -> Float[Array, "#batch heads queries keys"]:
-    shared_groups = jnp.zeros((), jnp.int32)
-    for bit, grouping in enumerate(jnp.array(config.position_groups)):
-        same = grouping[queries.positions][:, :, None] == grouping[keys.positions][:, None, :]
-        shared_groups += same << bit
-    return table[:, shared_groups].swapaxes(0, 1)
+def _whole_grid(config: ModelConfig, weights: Layer, keys: Heads, values: Heads) -> Keys:
+    """A model with position groups reads its grid unpadded, so one bias serves every row."""
+    bias = weights["group_bias"][None, :, _shared_groups(config)]
+    return Keys(keys, values, jnp.ones((1, 1, config.max_length), bool), bias)
+
+
+def _shared_groups(config: ModelConfig) -> Int[np.ndarray, "length length"]:
+    """For each pair of positions, a bit for every grouping that puts them together."""
+    groups = np.array(config.position_groups)
+    together = groups[:, :, None] == groups[:, None, :]
+    return np.tensordot(1 << np.arange(len(groups)), together, axes=1).astype(np.int32)

@@ -3,6 +3,7 @@
 import collections
 import itertools
 from pathlib import Path
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
@@ -45,5 +46,6 @@ def plot(results: Results, path: Path) -> None:
         axes.set_title(results.title, wrap=True)
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
-        figure.legend(drawn.values(), drawn, loc="outside lower center", fontsize=8, frameon=False)
+        handles: list[Any] = list(drawn.values())
+        figure.legend(handles, list(drawn), loc="outside lower center", fontsize=8, frameon=False)
         figure.savefig(path, dpi=120)

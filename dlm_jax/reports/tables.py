@@ -87,7 +87,7 @@ def comma_separated(results: Results) -> str:
     published, levels = _keys_under(results.rows, "published"), _keys_under(results.rows, "levels")
     lines = []
     for row in results.rows:
-        line = {key: row[key] for key in ("run", "task", "model", "method") if key in row}
+        line: Json = {key: row[key] for key in ("run", "task", "model", "method") if key in row}
         line |= {"settings": describe_settings(row["settings"]), "n": row["n"]}
         line |= _percent_columns("accuracy", row)
         line |= {
@@ -100,7 +100,7 @@ def comma_separated(results: Results) -> str:
         lines.append(line)
     text = io.StringIO()
     writer = csv.writer(text)
-    for cells in [lines[0].keys(), *(line.values() for line in lines)]:
+    for cells in [list(lines[0]), *(list(line.values()) for line in lines)]:
         writer.writerow(map(_escape_formula, cells))
     return text.getvalue()
 

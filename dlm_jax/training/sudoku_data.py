@@ -32,7 +32,8 @@ class SudokuData:
         self, grids: Int[np.ndarray, "puzzles 3 81"], rng: np.random.Generator
     ) -> Sequences:
         """`grids` as `as_grids` makes them, each under a random symmetry."""
-        givens, stalled, solution = symmetry.shuffle(grids, rng).swapaxes(0, 1)
+        shuffled = symmetry.shuffle(grids, rng)
+        givens, stalled, solution = shuffled[:, 0], shuffled[:, 1], shuffled[:, 2]
         givens = np.where(rng.random((len(grids), 1)) < self.stalled_share, stalled, givens)
         if self.layout == "in_place":
             return Sequences(solution, givens == 0)

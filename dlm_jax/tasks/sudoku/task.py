@@ -40,7 +40,7 @@ def prompts(examples: list[Example], model: Description) -> Prompts:
     }
     if not cell_ids.keys() >= set("0123456789"):
         raise UserError(
-            "Sudoku needs a model with a mask token and a token for each digit, such as sudoku_small."
+            "Sudoku needs a model with tokens for the mask and each digit, such as sudoku_small."
         )
     return Prompts([[cell_ids[cell] for cell in puzzle] for puzzle in puzzles], 0)
 

@@ -1,0 +1,62 @@
+import functools
+import os
+from pathlib import Path
+
+import pytest
+
+# Before JAX starts. Compiling is most of the suite's time, and these models are tiny.
+os.environ.setdefault("JAX_PLATFORMS", "cpu")
+os.environ.setdefault("JAX_NUM_CPU_DEVICES", "8")
+os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
+if os.environ["JAX_PLATFORMS"] == "cpu":
+    os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=0")
+
+import dlm_jax
+from tests.support import tiny
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_compilation_cache(tmp_path_factory):
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(tmp_path_factory.mktemp("xla"))
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """A family's tiny Hugging Face folder. Do not change it."""
+    return functools.cache(lambda family: tiny.write(family, tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session")
+def model(checkpoint):
+    @functools.cache
+    def load(family, mesh=(1, 1), dtype="float32"):
+        return dlm_jax.load(checkpoint(family), dtype, mesh)
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def external():
+    """A path among the files that are not ours to ship. docs/development.md describes them."""
+    root = Path(os.environ.get("DLM_JAX_TEST_DATA", Path(__file__).parents[2] / "shared"))
+
+    def find(name):
+        if not (root / name).exists():
+            pytest.skip(f"{name} is not in the repository; set DLM_JAX_TEST_DATA to use it")
+        return root / name
+
+    return find
+
+
+@pytest.fixture
+def dlm(capsys, tmp_path, monkeypatch):
+    """Run the command in this process, in an empty folder: (status, stdout, stderr)."""
+    from dlm_jax.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words):
+        capsys.readouterr()
+        return main([str(word) for word in words]), *capsys.readouterr()
+
+    return run

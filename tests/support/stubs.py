@@ -1,0 +1,71 @@
+"""Models that return chosen logits, so that a decode can be worked out by hand."""
+
+import dataclasses
+import functools
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dlm_jax.checkpoints.model import Model
+from dlm_jax.checkpoints.tokenizer import Tokenizer, write_character_tokenizer
+from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.network import Cache, Network
+from dlm_jax.sharding import make_mesh
+
+ALPHABET = "_$abc79"
+MASK, EOS, A, B, C, SEVEN, NINE = range(len(ALPHABET))
+
+
+def by_position(table, tokens, slots):
+    return table[jnp.minimum(slots.positions, len(table) - 1)]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Stub(Network):
+    logits_of: Callable = dataclasses.field(default=by_position, metadata={"static": True})
+
+    def embed(self, tokens):
+        return tokens
+
+    def forward(self, tokens, slots, cache=None):
+        logits = self.logits_of(self.weights["shared"]["embedding"], tokens, slots)
+        return logits, Cache(jnp.zeros(()), jnp.zeros(()), slots)
+
+    def head(self, hidden):
+        return hidden
+
+
+@functools.cache
+def _tokenizer():
+    with tempfile.TemporaryDirectory() as folder:
+        write_character_tokenizer(Path(folder), ALPHABET, "_", "$")
+        return Tokenizer(Path(folder))
+
+
+def stub(*distributions, shifted=False, logits_of=by_position):
+    """One {character: probability} for each position; the last holds for all that follow."""
+    table = np.full((16, len(ALPHABET)), 1e-20)
+    for position, row in enumerate(table):
+        for character, p in distributions[min(position, len(distributions) - 1)].items():
+            row[ALPHABET.index(character)] = p
+    sizes = dict.fromkeys(("width", "layers", "heads", "kv_heads", "head_size", "mlp_width"), 1)
+    config = ModelConfig(
+        **sizes,
+        vocab_size=len(ALPHABET),
+        max_length=512,
+        mask_id=MASK,
+        end_ids=(EOS,),
+        shifted=shifted,
+    )
+    weights = {"shared": {"embedding": jnp.log(table)}}
+    return Model("stub", Stub(weights, config, make_mesh((1, 1)), None, logits_of), _tokenizer())
+
+
+def sure(*confidences):
+    """A stub whose candidates are all "a", with these confidences."""
+    return stub(*({"a": p} | dict.fromkeys("bc79", (1 - p) / 4) for p in confidences))

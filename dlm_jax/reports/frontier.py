@@ -2,6 +2,7 @@
 
 import collections
 import itertools
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +44,7 @@ def plot(results: Results, path: Path) -> None:
             )
         axes.set(xlabel="Network calls per example (NFE)", ylabel="Accuracy, % (95% interval)")
         axes.set(xlim=(0, None), ylim=(-2, 102))
-        axes.set_title(results.title, wrap=True)
+        axes.set_title(textwrap.fill(results.title, 70))
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
         handles: list[Any] = list(drawn.values())

@@ -11,6 +11,7 @@ from dlm_jax.tasks.sudoku import solver
 
 _GRID_ROW = re.compile(r"[0-9.]{9}")
 _SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
+_PUZZLE_COLUMNS = {"puzzle", "quizzes", "question"}
 _ROW_DECORATION = re.compile(r"[\s,;|+=_\"-]")
 
 
@@ -114,15 +115,16 @@ def _fields(line: str) -> list[str]:
 def _resembles_grid(field: str) -> bool:
     cells = sum(character in ".0123456789" for character in field)
     is_hash = len(field) in (32, 40, 64) and re.fullmatch(r"[0-9a-fA-F]*[a-fA-F]\w*", field)
-    return (len(field) == solver.CELLS and cells >= 17) or (cells > 40 and not is_hash)
+    return (len(field) == solver.CELLS and " " not in field) or (cells > 40 and not is_hash)
 
 
 def _is_heading(line: str, header: list[str], found: int) -> bool:
-    """Words above the first puzzle, the header again, or a label such as "Grid 07"."""
-    fields = _fields(line)
+    """A title or header above the first puzzle, the header again, or a label such as "Grid 07"."""
+    fields = [field.lower() for field in _fields(line)]
     if any(_resembles_grid(field) or _SPREADSHEET_NUMBER.fullmatch(field) for field in fields):
         return False
-    if found:
-        is_label = re.fullmatch(r"(grid|puzzle)\W*\d+\W*", line.strip(), re.IGNORECASE)
-        return bool(is_label) or [field.lower() for field in fields] == header
-    return any(character.isalpha() for character in line) and not re.search(r"[0-9.]{20}", line)
+    if fields == header or re.fullmatch(r"\W*(grid|puzzle)\W*\d+\W*", line, re.IGNORECASE):
+        return True
+    if found or (_PUZZLE_COLUMNS & set(header) and not _PUZZLE_COLUMNS & set(fields)):
+        return False
+    return any(map(str.isalpha, line)) and not re.search(r"[0-9.]{20}", line)

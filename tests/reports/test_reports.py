@@ -1,0 +1,93 @@
+import csv
+import io
+import json
+from pathlib import Path
+
+from markdown_it import MarkdownIt
+
+from dlm_jax.reports import frontier, tables
+from dlm_jax.reports.results import Results
+
+HOSTILE = "=1+1 | <b>*x*</b> [a](b) _y_ \\input{f} 5% & $\\bad{$\nmore"
+
+
+def row(method="top_margin", accuracy=0.875, nfe=50.0, **settings):
+    return {
+        "task": "sudoku",
+        "model": "m",
+        "method": method,
+        "settings": settings,
+        "n": 8,
+        "accuracy": accuracy,
+        "interval": [accuracy - 0.25, accuracy + 0.1],
+        "nfe": nfe,
+        "tokens_per_second": 10.0,
+    }
+
+
+def write_run(name, rows, data="abc"):
+    config = {"task": "sudoku", "title": "", "note": "", "model": "m", "data": "", "seed": 0}
+    run = {"config": config, "dtype": "float32", "devices": {"kind": "cpu", "count": 1}}
+    run |= {"format_version": 1, "fingerprints": {"data": data}}
+    Path(name).mkdir()
+    Path(name, "config.json").write_text(json.dumps(run))
+    Path(name, "summary.json").write_text(json.dumps({"format_version": 1, "rows": rows}))
+
+
+def test_ours_stands_beside_the_published_figure_in_every_format():
+    results = Results("T", [], [row(steps=50) | {"published": {"Table 2": 89.49}}, row("vanilla")])
+    line = next(csv.DictReader(io.StringIO(tables.comma_separated(results))))
+
+    cells = [cell.strip() for cell in tables.markdown(results).splitlines()[4].split("|")[1:-1]]
+    assert cells == ["top_margin", "steps=50", "87.5 (62.5-97.5)", "50.0", "89.49"]
+    assert r"top\_margin & steps=50 & 87.5 (62.5-97.5) & 50.0 & 89.49 \\" in tables.latex(results)
+    figures = [line[key] for key in ("accuracy %", "accuracy % low", "published: Table 2")]
+    assert figures == ["87.5", "62.5", "89.49"]
+
+
+def test_users_text_stays_text(tmp_path):
+    results = Results(HOSTILE, [HOSTILE], [row(HOSTILE)])
+    tokens = MarkdownIt().enable("table").parse(tables.markdown(results))
+    inlines = [token.children for token in tokens if token.type == "inline"]
+    texts = ["".join(child.content for child in children) for children in inlines]
+
+    assert {child.type for children in inlines for child in children} == {"text"}
+    assert texts.count(HOSTILE.replace("\n", " ")) == 3
+    assert (
+        next(csv.DictReader(io.StringIO(tables.comma_separated(results))))["method"]
+        == f"'{HOSTILE}"
+    )
+    assert r"\textbackslash{}input\{f\} 5\% \& \$" in tables.latex(results)
+    assert "\nmore" not in tables.latex(results)
+    frontier.plot(results, tmp_path / "plot.png")  # Would raise if read as mathematics.
+
+
+def test_a_swept_dial_makes_one_curve_and_other_settings_their_own():
+    rows = [
+        row("threshold", nfe=9, threshold=0.99),
+        row("threshold", nfe=4, threshold=0.5),
+        row("threshold", nfe=5, threshold=0.5, cache="dual"),
+    ]
+    curves = {label: [r["nfe"] for r in curve] for label, curve in frontier.curves(rows).items()}
+    assert curves == {"threshold": [4, 9], "threshold (cache=dual)": [5]}
+
+
+def test_several_runs_make_one_report_that_flags_different_data(dlm):
+    write_run("a", [row()])
+    write_run("b", [row("vanilla", 0.25)], data="other")
+
+    status, out, _ = dlm("report", "a", "b")
+    assert status == 0
+    assert "different examples" in out
+    with Path("runs/report/table.csv").open() as file:
+        assert [(r["run"], r["accuracy %"]) for r in csv.DictReader(file)] == [
+            ("a", "87.5"),
+            ("b", "25.0"),
+        ]
+    assert "\\toprule" in dlm("report", "a", "--format", "latex")[1]
+
+
+def test_a_run_of_a_later_format_is_refused(dlm):
+    write_run("a", [row()])
+    Path("a/summary.json").write_text('{"format_version": 2}')
+    assert "Upgrade" in dlm("report", "a")[2]

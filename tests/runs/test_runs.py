@@ -1,0 +1,161 @@
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from scipy.stats import binomtest
+
+import dlm_jax
+from dlm_jax.runs import config_files
+from dlm_jax.runs.experiment import Experiment
+from dlm_jax.runs.summary import wilson_interval
+from tests.support.puzzles import FIRST, SECOND
+
+QUICK = (
+    "run",
+    "sudoku_ordering",
+    "--config.limit=4",
+    "--config.batch_size=2",
+    "--config.mesh=(1,1)",
+    "--config.methods=vanilla,threshold",
+    "--config.thresholds=(0.5,0.99)",
+    "--config.settings.steps=3",
+)
+
+
+def records(folder):
+    return [json.loads(line) for line in Path(folder, "records.jsonl").read_text().splitlines()]
+
+
+def rows(folder):
+    return json.loads(Path(folder, "summary.json").read_text())["rows"]
+
+
+def test_a_run_folder_holds_records_that_add_up_to_its_summary_and_table(dlm):
+    status, out, _ = dlm(*QUICK)
+    folder = Path("runs/sudoku_ordering")
+    stored = json.loads((folder / "config.json").read_text())
+
+    assert status == 0
+    assert out == (folder / "table.md").read_text()
+    assert (folder / "frontier.png").read_bytes().startswith(b"\x89PNG")
+    assert stored["config"]["thresholds"] == [0.5, 0.99]
+    assert stored["fingerprints"].keys() == {"model", "data"}
+    assert (stored["dtype"], stored["devices"]["count"]) == ("float32", 1)
+    assert "jax" in stored["versions"]
+    assert len(rows(folder)) == 4
+    for row in rows(folder):
+        own = [
+            r
+            for r in records(folder)
+            if (r["method"], r["settings"]) == (row["method"], row["settings"])
+        ]
+        graded = [dlm_jax.grade("sudoku", r["example"], r["text"]).correct for r in own]
+        assert [r["id"] for r in own] == [0, 1, 2, 3]
+        assert [r["correct"] for r in own] == graded
+        assert (row["n"], row["accuracy"]) == (4, sum(graded) / 4)
+        assert row["nfe"] == sum(r["nfe"] for r in own) / 4
+        assert row["tokens_per_second"] > 0
+    assert rows(folder)[-1]["accuracy"] > rows(folder)[0]["accuracy"]
+
+
+def test_a_killed_run_resumes_with_no_record_lost_doubled_or_redone(dlm, monkeypatch):
+    script = """
+import os, signal, sys
+from dlm_jax.cli.main import main
+from dlm_jax.runs import evaluate, records
+evaluate.SECONDS_PER_PART = 0
+add = records.Parts.add
+def add_then_die(parts, *part):
+    add(parts, *part)
+    if len(parts.records[1]) == 2:
+        os.kill(os.getpid(), signal.SIGKILL)
+records.Parts.add = add_then_die
+main(sys.argv[1:])
+"""
+    assert (
+        subprocess.run([sys.executable, "-c", script, *QUICK, "--out", "killed"]).returncode == -9
+    )
+    assert "resume" in dlm("report", "killed")[2]
+    dlm(*QUICK, "--out", "whole")
+
+    from dlm_jax.runs import evaluate
+
+    stream, decoded = evaluate.stream, []
+
+    def counting(model, requests, *settings):
+        decoded.append(len(requests))
+        return stream(model, requests, *settings)
+
+    monkeypatch.setattr(evaluate, "stream", counting)
+    assert dlm(*QUICK, "--config.batch_size=4", "--config.mesh=(2,1)", "--out", "killed")[0] == 0
+    assert decoded == [0, 2, 4, 4]
+    assert records("killed") == records("whole")
+    assert not Path("killed/parts").exists()
+
+
+def test_a_changed_config_or_file_is_refused_and_the_old_run_is_kept(dlm):
+    Path("mine.txt").write_text(f"{FIRST.givens}\n{SECOND.givens}\n")
+    command = (*QUICK, "--config.data=mine.txt")
+    assert dlm(*command)[0] == 0
+    before = records("runs/sudoku_ordering")
+
+    status, _, err = dlm(*command, "--config.seed=1", "--out", "runs/sudoku_ordering")
+    assert (status, "seed=0, not 1" in err) == (2, True)
+    Path("mine.txt").write_text(f"{SECOND.givens}\n{FIRST.givens}\n")
+    status, _, err = dlm(*command, "--out", "runs/sudoku_ordering")
+    assert (status, "different data" in err) == (2, True)
+
+    assert "runs/sudoku_ordering-2" in dlm(*command)[2]
+    assert "runs/sudoku_ordering-2" in dlm(*command)[2]
+    assert records("runs/sudoku_ordering") == before
+
+
+def test_a_folder_of_other_files_is_left_alone(dlm):
+    Path("notes").mkdir()
+    Path("notes/table.md").write_text("mine")
+
+    assert dlm(*QUICK, "--out", "notes")[0] == 2
+    assert [path.read_text() for path in Path("notes").iterdir()] == ["mine"]
+
+
+def test_the_documented_extension_runs_as_written(dlm):
+    page = (Path(__file__).parents[2] / "docs" / "extending.md").read_text()
+    for name, code in re.findall(r"as `(\w+\.py)`:\n\n```python\n(.*?)```", page, re.DOTALL):
+        Path(name).write_text(code)
+    command = re.search(r"```sh\ndlm (.*)\n", page)[1].split()
+
+    assert dlm(*command, "--config.mesh=(1,1)")[0] == 0
+    careful, hasty, _ = rows("runs/near_best")
+    assert (careful["method"], careful["settings"]) == ("near_best", {"factor": 3.0})
+    assert careful["nfe"] > hasty["nfe"]
+    assert careful["accuracy"] > 0.5
+
+
+def cells(**overrides):
+    overrides = {key.replace("__", "."): value for key, value in overrides.items()}
+    config = config_files.load(config_files.find("sudoku_ordering"), overrides)
+    return Experiment.from_config(config).cells()
+
+
+def test_tuples_sweep_every_combination_of_the_settings_that_a_method_takes():
+    swept = cells(
+        methods="threshold", thresholds="0.5,1", settings__cache="none,dual", settings__steps="9"
+    )
+    assert [cell.settings for cell in swept] == [
+        {"cache": cache, "threshold": level} for cache in ("none", "dual") for level in (0.5, 1)
+    ]
+
+
+def test_a_single_value_stands_for_a_tuple_of_one():
+    assert [cell.settings for cell in cells(methods="threshold", thresholds="0.7")] == [
+        {"threshold": 0.7}
+    ]
+
+
+@pytest.mark.parametrize(("successes", "trials"), [(0, 10), (10, 10), (81, 263), (1, 1)])
+def test_intervals_are_wilsons(successes, trials):
+    expected = binomtest(successes, trials).proportion_ci(method="wilson")
+    assert wilson_interval(successes, trials) == pytest.approx(list(expected))

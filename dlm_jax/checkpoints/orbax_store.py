@@ -89,6 +89,8 @@ def write(
         chunked = dict.fromkeys(held, ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES))
         with _checkpointer() as checkpointer:
             checkpointer.save(weights / part, ocp.args.PyTreeSave(dict(held), save_args=chunked))
+        for marker in (weights / part).glob("commit_success.txt"):
+            marker.write_text("")  # Orbax notes the absolute path here, and checkpoints get shared.
         parts[part] = {
             name: {"shape": tensor.shape, "dtype": tensor.dtype.name}
             for name, tensor in held.items()

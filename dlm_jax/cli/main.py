@@ -1,6 +1,7 @@
 """The `dlm` command. Heavy imports wait until a command runs, so that help is instant."""
 
 import importlib
+import io
 import os
 import signal
 import sys
@@ -12,6 +13,8 @@ from dlm_jax.errors import UserError
 
 def main(argv: Sequence[str] | None = None) -> int:
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For locales that are not UTF-8.
     command = ""
     try:
         arguments = parse(sys.argv[1:] if argv is None else argv)

@@ -42,6 +42,8 @@ def test_convert_then_export_gives_back_every_file_bit_for_bit(
 
     assert len(list((converted / "weights").iterdir())) > 1
     assert not list(converted.rglob("*.py"))
+    stored = b"".join(path.read_bytes() for path in converted.rglob("*") if path.is_file())
+    assert str(tmp_path).encode() not in stored
     assert same_weights(loaded, model(family))
     assert fingerprint(loaded) == fingerprint(model(family))
     assert loaded.config == model(family).config

@@ -29,18 +29,24 @@ def test_real_weights_give_the_same_ids_and_logits(name, tmp_path):
 
     kind = transformers.AutoModelForMaskedLM if name == BERT else transformers.AutoModelForCausalLM
     ids = transformers.AutoTokenizer.from_pretrained(name)(TEXT)["input_ids"]
-    with torch.no_grad():
-        expected = kind.from_pretrained(name, dtype=torch.float32)(
-            torch.tensor([ids])
-        ).logits.numpy()
 
+    def theirs(dtype, attention):
+        model = kind.from_pretrained(name, dtype=dtype, attn_implementation=attention)
+        with torch.no_grad():
+            return model(torch.tensor([ids])).logits.numpy()
+
+    # ModernBERT magnifies rounding a hundredfold at a few positions, so that transformers' two
+    # attention paths disagree with each other. Its own float32 error is therefore the yardstick.
+    exact = theirs(torch.float64, "sdpa")
+    rounding = max(abs(theirs(torch.float32, path) - exact).max() for path in ("sdpa", "eager"))
     model = dlm_jax.load(dlm_jax.convert(name, tmp_path / "converted"), "float32", (1, 1))
-    logits = np.asarray(model.logits([ids]))
+    error = np.asarray(model.logits([ids])) - exact
 
-    print(name, len(ids), "tokens, largest error", abs(logits - expected).max())
+    print(f"{name}: largest error {abs(error).max():.1e}, theirs {rounding:.1e}")
     assert len(ids) > 160
     assert model.tokenizer.encode(TEXT) == ids
-    np.testing.assert_allclose(logits, expected, atol=2e-3)
+    assert abs(error).max() < 3 * rounding
+    assert error.std() < 1e-3
 
 
 def test_modernbert_fills_blanks_in_real_text(dlm):

@@ -27,6 +27,9 @@ FORMS = {
     "semicolons": f"Puzzle;Rating\n{P};1,5\n{Q};2,0\n",
     "tabs": CSV.replace(",", "\t"),
     "quotes": f'"Puzzle","Note"\n"{P}","a; b"\n"{Q}","c, d"\n',
+    "awkward notes": f'puzzle,note,rating\n{P},"two\nlines",1.5E+00\n{Q},a\tb; c,2\n',
+    "numbered": f"#,puzzle\n1,{P}\n2,{Q}\n",
+    "two titles": f"My puzzle book\nVolume two\n{P}\n{Q}\n",
     "kept as text": f'\'{P}\n="{Q}"\n',
     "windows": CSV.replace("\n", "\r\n").encode("utf-8-sig"),
     "utf-16": CSV.encode("utf-16"),
@@ -46,6 +49,7 @@ def test_every_form_gives_the_same_puzzles(tmp_path, form):
 
 def test_a_level_column_is_kept(tmp_path):
     assert read(tmp_path, f" LEVEL ,Puzzle\nHard,{P}\n,{Q}\n") == [(P, "Hard"), (Q, None)]
+    assert read(tmp_path, f"puzzle level\n{P} Hard\n{Q} HARD\n") == [(P, "Hard"), (Q, "Hard")]
 
 
 UNSOLVABLE = "12345678" + "0" * 9 + "9" + "0" * 63

@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ from dlm_jax.errors import UserError
 from dlm_jax.tasks.sudoku import solver
 
 _GRID_ROW = re.compile(r"[0-9.]{9}")
-_SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+\d\d", re.IGNORECASE)
+_SPREADSHEET_NUMBER = re.compile(r"\d([.,]\d+)?E\+[2-8]\d", re.IGNORECASE)
 _PUZZLE_COLUMNS = {"puzzle", "quizzes", "question"}
+_KNOWN_COLUMNS = _PUZZLE_COLUMNS | {"id", "solution", "clues", "difficulty", "rating", "level"}
 _ROW_DECORATION = re.compile(r"[\s,;|+=_\"-]")
 
 
@@ -26,9 +28,10 @@ def read_puzzles(path: storage.PathLike) -> Iterator[Listed]:
     header: list[str] = []
     rows: list[str] = []  # Of a nine-line grid in progress, which began at line `start`.
     start = found = 0
-    for number, line in enumerate(storage.read_text(path).split("\n"), 1):
+    spellings: dict[str, str] = {}  # A level keeps the letter case that it first appears in.
+    for number, line in _lines(storage.read_text(path)):
         bare = _ROW_DECORATION.sub("", line)
-        if not bare or (bare.startswith("#") and not _fields(line)[1:]):
+        if not bare or (bare.startswith("#") and not re.match(r"\W*#\W*[,;\t]", line)):
             continue
         start = start if rows else number
         try:
@@ -40,9 +43,10 @@ def read_puzzles(path: storage.PathLike) -> Iterator[Listed]:
             elif rows:
                 raise UserError(f"this grid has {len(rows)} rows of nine cells, and needs nine.")
             elif _is_heading(line, header, found):
-                header = [field.lower() for field in _fields(line)]
-            elif not bare.startswith("#"):
-                yield parse_line(line, header)
+                header = _column_names(line) or header
+            else:
+                givens, level = parse_line(line, header)
+                yield Listed(givens, level and spellings.setdefault(level.lower(), level))
                 found += 1
         except UserError as error:
             raise UserError(f"{path}, line {start}: {error}") from None
@@ -101,15 +105,32 @@ def _checked(grid: str, solution: str | None) -> str:
     return puzzle
 
 
+def _lines(text: str) -> Iterator[tuple[int, str]]:
+    """Numbered lines. A quoted field of a table may run over several."""
+    number = 1
+    for line in re.findall(r'(?:[,;\t]"[^"]*"(?=[,;\t\n]|$)|.)*\n?', text):
+        yield number, unicodedata.normalize("NFKC", line.replace("\n", " ")).strip(" ")
+        number += line.count("\n")
+
+
 def _fields(line: str) -> list[str]:
-    unquoted = re.sub(r'"[^"]*"', "", line)
-    delimiter = next((mark for mark in "\t;,|" if mark in unquoted), None)
+    """Split by the separator that sets a grid apart, or else by the first that occurs."""
     try:
-        fields = next(csv.reader([line], delimiter=delimiter)) if delimiter else line.split()
+        splits = [next(csv.reader([line], delimiter=mark), []) for mark in "\t;,|"]
     except csv.Error as error:
         raise UserError(f"this is not a row of a table ({error}).") from None
     # Spreadsheets keep digits as text by writing '123 or ="123".
-    return [field.strip().strip("=\"'").strip() for field in fields]
+    options = [
+        [field.strip().strip("=\"'").strip() for field in split]
+        for split in [*(split for split in splits if len(split) > 1), line.split()]
+    ]
+    return next((split for split in options if solver.CELLS in map(len, split)), options[0])
+
+
+def _column_names(line: str) -> list[str]:
+    """Empty for a title: that is words with no separator, unless they are all known names."""
+    names = [field.lower() for field in _fields(line)]
+    return names if re.search(r"[\t;,|]", line) or set(names) <= _KNOWN_COLUMNS else []
 
 
 def _resembles_grid(field: str) -> bool:

@@ -1,6 +1,8 @@
 """From a name to a folder on disk: a path, a shipped model or a Hugging Face hub id."""
 
+import contextlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from dlm_jax import storage
@@ -62,17 +64,34 @@ def plain_file_name(name: object, listed_in: Path) -> str:
 
 def _download(repository: str, weights: bool) -> Path:
     import huggingface_hub
+    from tqdm import tqdm
 
-    def fetch(names: list[str]) -> Path:
-        try:
-            return Path(huggingface_hub.snapshot_download(repository, allow_patterns=names))
-        except Exception as error:  # The hub client's errors have no common base.
-            raise UserError(
-                f"{repository} is not a folder here, and the Hugging Face hub did not serve it "
-                f"({first_line(error)}). Check the name and the network; for a gated model, "
-                "run `hf auth login`."
-            ) from None
+    class Silent(tqdm):  # type: ignore[misc]
+        def __init__(self, *arguments: object, **options: object) -> None:
+            super().__init__(disable=True, total=0)
 
-    folder = fetch([*SIDE_FILES, INDEX])
+    with _hub_errors(repository):
+        small_files = [*SIDE_FILES, INDEX]
+        folder = Path(
+            huggingface_hub.snapshot_download(
+                repository, allow_patterns=small_files, tqdm_class=Silent
+            )
+        )
     families.identify(storage.read_json(folder / "config.json"))
-    return fetch(shard_names(folder)) if weights else folder
+    for shard in shard_names(folder) if weights else []:
+        with _hub_errors(f"{repository}/{shard}"):
+            # The folder is named after its commit, so every file is of the same one.
+            huggingface_hub.hf_hub_download(repository, shard, revision=folder.name)
+    return folder
+
+
+@contextlib.contextmanager
+def _hub_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # The hub client's errors have no common base.
+        raise UserError(
+            f"{name} is not on this disk, and the Hugging Face hub did not serve it "
+            f"({first_line(error)}). Check the name and the network; for a gated model, "
+            "run `hf auth login`."
+        ) from None

@@ -120,10 +120,15 @@ def load(
 
 def fingerprint(model: Model) -> str:
     """A checksum of every weight, computed where they are. The same on any mesh."""
-    sums = jax.tree.leaves(jax.device_get(_checksums(model.network.weights)))
-    config = model.config
+    config, weights = model.config, model.network.weights
+    # A layer at a time: a CPU would hold a whole stack again, twice as wide.
+    sums = [
+        sum((2 * at + 1) * int(_checksum(stack, at)) for at in range(config.layers)) % 2**32
+        for stack in jax.tree.leaves(weights["layers"])
+    ]
+    sums += [int(_checksum(weight)) for weight in jax.tree.leaves(weights["shared"])]
     identity = (config.heads, config.rope_theta, config.causal, config.mask_id, config.end_ids)
-    return hashlib.sha256(repr((identity, list(map(int, sums)))).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr((identity, sums)).encode()).hexdigest()[:16]
 
 
 def _stream_weights(tensors: Tensors, family: families.Family, mesh: Mesh, dtype: str) -> Weights:
@@ -163,11 +168,9 @@ def _logits(network: Network, tokens: Int[Array, "batch length"], live: Array) -
 
 
 @jax.jit
-def _checksums(weights: Weights) -> dict[str, dict[str, UInt32[Array, ""]]]:
-    def checksum(weight: Array) -> UInt32[Array, ""]:
-        bits = weight.view(f"uint{8 * weight.dtype.itemsize}").astype(jnp.uint32)
-        for axis in range(weight.ndim):  # Odd factors: no change to one value can cancel out.
-            bits *= 2 * jax.lax.broadcasted_iota(jnp.uint32, weight.shape, axis) + 1
-        return bits.sum()
-
-    return {group: jax.tree.map(checksum, members) for group, members in weights.items()}
+def _checksum(weight: Array, layer: Int[Array, ""] | None = None) -> UInt32[Array, ""]:
+    bits = weight.view(f"uint{8 * weight.dtype.itemsize}")
+    bits = (bits if layer is None else bits[layer]).astype(jnp.uint32)
+    for axis in range(bits.ndim):  # Odd factors: no change to one value can cancel out.
+        bits *= 2 * jax.lax.broadcasted_iota(jnp.uint32, bits.shape, axis) + 1
+    return bits.sum()

@@ -30,6 +30,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         where = f" {error.filename}:" if error.filename else ""
         return _fail(f"error:{where} {error.strerror or error}. Check the path and the disk.", 1)
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, RuntimeError) and "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return _fail("out of memory. Lower the batch size, or shard the model over a mesh.", 1)
     except KeyboardInterrupt:
         resumes = command in ("run", "train")
         return _fail("stopped." + " The same command resumes it." * resumes, 130)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.table import Column, Table
+from rich.table import Table
 from rich.text import Text
 
 from dlm_jax import storage
@@ -16,6 +16,7 @@ from dlm_jax.reports.results import Results, read_runs
 from dlm_jax.reports.write import FILES, write_report
 
 _FORMATS = {"markdown": tables.markdown, "csv": tables.comma_separated, "latex": tables.latex}
+_LABEL_WIDTH = 20
 
 
 def report(arguments: argparse.Namespace) -> None:
@@ -35,19 +36,31 @@ def write_and_print(runs: list[Path], out: Path, form: str | None = None) -> Non
 
 
 def _draw(results: Results) -> None:
-    def text(content: str) -> Text:
-        return Text(console.printable(content))
-
+    """To fit a terminal, a row's labels share one column, and a crowded table drops intervals."""
     terminal = Console()
+
+    def text(content: str, style: str = "") -> Text:
+        return Text(console.printable(content), style)
+
     for table in tables.build_tables(results):
-        columns = (
-            Column(text(name), justify="left" if index < table.labels else "right", overflow="fold")
-            for index, name in enumerate(table.header)
+        names, figures = table.header[table.labels :], [row[table.labels :] for row in table.rows]
+        if _LABEL_WIDTH + sum(width + 2 for width in _widths(names, figures)) > terminal.width:
+            figures = [[cell.split(" (")[0] for cell in row] for row in figures]
+        drawn = Table(
+            title=text(table.title), box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 0, 0, 1)
         )
-        drawn = Table(*columns, title=text(table.title), box=box.SIMPLE_HEAD, pad_edge=False)
-        drawn.columns[table.labels - 2].no_wrap = True
-        for row in table.rows:
-            drawn.add_row(*map(text, row))
+        drawn.add_column("Method", overflow="fold")
+        for name, width in zip(names, _widths(names, figures), strict=True):
+            drawn.add_column(text(name), justify="right", width=width)
+        for row, cells in zip(table.rows, figures, strict=True):
+            *method, settings = row[: table.labels]
+            drawn.add_row(text(" ".join(method)) + text(f" {settings}", "dim"), *map(text, cells))
         terminal.print(drawn)
     for note in results.notes:
-        terminal.print(text(note), style="dim")
+        terminal.print(text(note, "dim"))
+
+
+def _widths(names: list[str], figures: list[list[str]]) -> list[int]:
+    """A heading may wrap between words; a figure never does."""
+    columns = zip(names, zip(*figures, strict=True), strict=True)
+    return [max(map(len, [*name.split(), *cells])) for name, cells in columns]

@@ -92,7 +92,7 @@ def _check_part(part: object) -> None:
         )
     if hasattr(part, "steps"):
         require_integer("steps", part.steps, least=1)
-    if hasattr(part, "check"):
-        part.check()
-    if hasattr(part, "score"):
-        _check_part(part.score)
+    if type(part).__module__.startswith("dlm_jax."):  # In a user's rule these names are theirs.
+        part.check()  # type: ignore[attr-defined]
+        if hasattr(part, "score"):
+            _check_part(part.score)

@@ -12,6 +12,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from dlm_jax.errors import UserError, first_line, require_choice, unknown
+from dlm_jax.runs.experiment import defaults
 from dlm_jax.storage import Json
 
 _PACKAGE = Path(__file__).parents[1]
@@ -47,6 +48,9 @@ def load(path: Path, overrides: Mapping[str, str]) -> Json:
         raise UserError(f"{where}: {type(error).__name__}: {first_line(error)}") from None
     if not isinstance(config, ConfigDict):
         raise UserError(f"{path} must define get_config(), returning an ml_collections.ConfigDict.")
+    if "train" not in config:  # So that any key of a run can be overridden, set in the file or not.
+        with config.unlocked():
+            config.update({key: value for key, value in defaults().items() if key not in config})
     for key, text in overrides.items():
         _override(config, key, text)
     plain: Json = config.to_dict()

@@ -111,6 +111,11 @@ class Experiment:
             yield Cell(row["method"], chosen, dict(published), row.get("rule"))
 
 
+def defaults() -> Json:
+    blank = Experiment(task="", model="", rows=())
+    return dataclasses.asdict(blank)
+
+
 def _settings_of(row: Json) -> tuple[str, ...]:
     return settings_of(row["method"], row.get("rule"))
 

@@ -149,11 +149,14 @@ def test_what_we_do_not_implement_is_refused_from_the_config_alone(tmp_path, fam
 def test_the_hub_is_asked_for_weights_only_after_the_config_fits(source, monkeypatch):
     asked = []
 
-    def snapshot_download(repository, allow_patterns):
+    def snapshot_download(repository, allow_patterns, tqdm_class):
         asked.extend(allow_patterns)
         return source
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
+    monkeypatch.setattr(
+        huggingface_hub, "hf_hub_download", lambda repository, name, revision: asked.append(name)
+    )
     assert dlm_jax.load("someone/model").config.layers == tiny.LAYERS
     assert SHARD in asked
     assert not any(name.endswith((".py", ".bin")) or "*" in name for name in asked)

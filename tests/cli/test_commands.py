@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import jax
 import pytest
 from rich.console import Console
 
@@ -174,3 +175,12 @@ def test_a_bad_prompt_file_is_reported_by_line(tmp_path, content, named):
     (tmp_path / "p.jsonl").write_text(content)
     with pytest.raises(dlm_jax.UserError, match=named):
         read_prompts(str(tmp_path / "p.jsonl"))
+
+
+def test_running_out_of_device_memory_gets_one_line(dlm, monkeypatch):
+    def exhaust(*arguments):
+        raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory\n  allocating 1 TB")
+
+    monkeypatch.setattr("dlm_jax.cli.generate.load", exhaust)
+    status, _, err = dlm("generate", "--model", "sudoku_small", "." * 81)
+    assert (status, err.count("\n"), "batch size" in err) == (1, 1, True)

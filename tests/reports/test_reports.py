@@ -6,8 +6,9 @@ from pathlib import Path
 from markdown_it import MarkdownIt
 
 from dlm_jax.reports import frontier, tables
-from dlm_jax.reports.results import Results
+from dlm_jax.reports.results import Results, read_runs
 
+EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 HOSTILE = "=1+1 | <b>*x*</b> [a](b) _y_ \\input{f} 5% & $\\bad{$\nmore"
 
 
@@ -91,3 +92,21 @@ def test_a_run_of_a_later_format_is_refused(dlm):
     write_run("a", [row()])
     Path("a/summary.json").write_text('{"format_version": 2}')
     assert "Upgrade" in dlm("report", "a")[2]
+
+
+def test_a_narrow_terminal_shows_every_figure_whole(dlm, monkeypatch):
+    settings = {"steps": 50, "noise": 0.5, "score_scale": "log", "temperature": 1.0}
+    write_run("a", [row(**settings) | {"published": {"Table 2": 89.49, "Table 5 (hard)": 49.88}}])
+    monkeypatch.setenv("COLUMNS", "80")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+
+    out = dlm("report", "a")[1]
+    assert "|" not in out
+    assert all(text in out for text in ("87.5 (62.5-97.5)", "89.49", "49.88", "score_scale=log"))
+
+
+def test_the_stored_runs_of_format_1_still_give_their_tables():
+    folders = [path.parent for path in EXPERIMENTS.rglob("summary.json")]
+    assert folders
+    for folder in folders:
+        assert tables.markdown(read_runs([folder])) == (folder / "table.md").read_text()

@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import subprocess
 import sys
@@ -75,9 +76,12 @@ def add_then_die(parts, *part):
 records.Parts.add = add_then_die
 main(sys.argv[1:])
 """
-    assert (
-        subprocess.run([sys.executable, "-c", script, *QUICK, "--out", "killed"]).returncode == -9
-    )
+    cached = {"JAX_ENABLE_COMPILATION_CACHE": "true", "XDG_CACHE_HOME": os.path.abspath("cache")}
+    environment = os.environ | cached
+    del environment["JAX_COMPILATION_CACHE_DIR"]
+    command = [sys.executable, "-c", script, *QUICK, "--out", "killed"]
+    assert subprocess.run(command, env=environment).returncode == -9
+    assert list(Path("cache/dlm-jax/xla").glob("jit_advance*"))
     assert "resume" in dlm("report", "killed")[2]
     dlm(*QUICK, "--out", "whole")
 

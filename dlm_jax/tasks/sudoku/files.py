@@ -1,6 +1,7 @@
 """Reading puzzle files, however their columns are named, ordered and separated."""
 
 import csv
+import functools
 import re
 import unicodedata
 from collections.abc import Iterator
@@ -88,6 +89,7 @@ def parse_line(line: str, header: list[str] | None = None) -> Listed:
     return Listed(_checked(puzzle, others[-1] if others else None), level or None)
 
 
+@functools.lru_cache(maxsize=2**16)  # A run grades each puzzle once for every row of its table.
 def _checked(grid: str, solution: str | None) -> str:
     puzzle = grid.replace(".", "0")
     if clash := solver.clash(puzzle):

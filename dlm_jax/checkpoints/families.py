@@ -119,7 +119,6 @@ def _llada(settings: _Settings) -> Family:
         layer_norm_type="rms",
         block_group_size=1,
         rope=True,
-        rope_full_precision=True,
         layer_norm_with_affine=True,
         alibi=False,
         attention_layer_norm=False,

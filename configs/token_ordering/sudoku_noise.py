@@ -3,6 +3,7 @@
 dlm run sudoku_noise
 """
 
+import sudoku_ordering
 from ml_collections import ConfigDict
 
 READINGS = (
@@ -13,18 +14,11 @@ READINGS = (
 
 
 def get_config() -> ConfigDict:
-    config = ConfigDict()
+    config = sudoku_ordering.get_config()  # The same model, puzzles and steps.
     config.title = "Sudoku: where the ordering noise is added"
-    config.task = "sudoku"
-    config.model = "sudoku_small"
-    config.data = ""
-    config.limit = 0
-    config.seed = 0
-    config.batch_size = 40
-    config.mesh = (-1, 1)
-    config.dtype = "float32"
-    config.methods = ()
-    config.settings = {"steps": 50, "noise": 0.5}
+    config.note = ""
+    config.thresholds = ()
+    config.settings.noise = 0.5
     config.rows = tuple(
         {"method": method, **reading}
         for reading in READINGS

@@ -11,7 +11,7 @@ GOLDEN = Path(__file__).parents[1] / "models" / "golden_logits.npz"
 TOKENS = np.random.RandomState(0).randint(260, size=(1, 24))
 
 
-def logits(family, tokens=TOKENS):
+def logits(family):
     import torch
     import transformers
 
@@ -29,11 +29,11 @@ def logits(family, tokens=TOKENS):
         )
         model, report = kind.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
     assert not report["missing_keys"] and not report["unexpected_keys"]
-    length = tokens.shape[1]
+    length = TOKENS.shape[1]
     # A four-axis mask replaces the causal one.
     mask = torch.zeros(1, 1, length, length) if family in ("llada", "dream") else None
     with torch.no_grad():
-        return model(torch.tensor(tokens), attention_mask=mask).logits.numpy()
+        return model(torch.tensor(TOKENS), attention_mask=mask).logits.numpy()
 
 
 if __name__ == "__main__":

@@ -1,7 +1,8 @@
 """The mesh, and which logical axes are split over which of its axes."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, TypeVar
 
 import jax
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
@@ -18,6 +19,8 @@ _MESH_AXIS_OF = {
 }
 
 MeshLike = Mesh | Sequence[int] | None
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 def make_mesh(shape: MeshLike = None) -> Mesh:
@@ -45,16 +48,27 @@ def make_mesh(shape: MeshLike = None) -> Mesh:
     return jax.make_mesh(sizes, MESH_AXES, (AxisType.Auto,) * 2, devices=devices[:needed])
 
 
-def partition(mesh: Mesh, axes: Sequence[str | None], counts: Mapping[str, int]) -> NamedSharding:
-    """Split each logical axis over its mesh axis, or replicate it if its count does not divide."""
+def partition(mesh: Mesh, axes: Sequence[str | None], shape: Sequence[int]) -> NamedSharding:
+    """Split each logical axis over its mesh axis, or replicate it if its size does not divide."""
 
-    def mesh_axis(axis: str | None) -> str | None:
+    def mesh_axis(axis: str | None, size: int) -> str | None:
         if axis not in _MESH_AXIS_OF:
             return None
         name = _MESH_AXIS_OF[axis]
-        return name if counts[axis] % mesh.shape[name] == 0 else None
+        return name if size % mesh.shape[name] == 0 else None
 
-    return NamedSharding(mesh, PartitionSpec(*map(mesh_axis, axes)))
+    return NamedSharding(mesh, PartitionSpec(*map(mesh_axis, axes, shape)))
+
+
+def on_each_shard(mesh: Mesh, function: Callable[P, T]) -> Callable[P, T]:
+    """Apply `function` to each data shard's own rows, with no traffic between the shards."""
+    if mesh.shape["data"] == 1:
+        return function
+    rows = PartitionSpec("data")
+    mapped: Callable[P, T] = jax.shard_map(
+        function, mesh=mesh, in_specs=rows, out_specs=rows, axis_names={"data"}
+    )
+    return mapped
 
 
 def by_rows(mesh: Mesh) -> NamedSharding:

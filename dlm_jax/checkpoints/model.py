@@ -1,7 +1,6 @@
 """A loaded model, and loading it."""
 
 import dataclasses
-import functools
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from dlm_jax.checkpoints.safetensors_files import SafetensorsFiles
 from dlm_jax.checkpoints.tensors import Tensors, check_tensors
 from dlm_jax.checkpoints.tokenizer import Tokenizer
 from dlm_jax.errors import UserError, require_choice
+from dlm_jax.models.arrangement import arrange
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.fused_attention import choose_kernel
 from dlm_jax.models.layers import slots_of
@@ -42,6 +42,10 @@ class Model:
     @property
     def dtype(self) -> str:
         return str(self.network.weights["shared"]["embedding"].dtype)
+
+    def arranged(self) -> "Model":
+        """With the weights laid out for decoding on their devices. This model is used up."""
+        return dataclasses.replace(self, network=arrange(self.network))
 
     def logits(
         self,
@@ -102,6 +106,13 @@ def load(
         dtype: "float32" or "bfloat16". By default bfloat16 if the checkpoint is, else float32.
         mesh: (data, model) sizes or a `Mesh`. By default, data parallel over every device.
     """
+    return load_as_stored(source, dtype, mesh).arranged()
+
+
+def load_as_stored(
+    source: storage.PathLike, dtype: DTypeLike | None, mesh: sharding.MeshLike
+) -> Model:
+    """As `load`, with every tensor still as the checkpoint has it."""
     if dtype is not None:
         dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
         require_choice("dtype", dtype, ("float32", "bfloat16"))
@@ -119,12 +130,11 @@ def load(
 
 
 def fingerprint(model: Model) -> str:
-    """A checksum of every weight, computed where they are. The same on any mesh."""
+    """A checksum of every weight as stored, computed where they are. The same on any mesh."""
     config, weights = model.config, model.network.weights
-    # A layer at a time: a CPU would hold a whole stack again, twice as wide.
     sums = [
-        sum((2 * at + 1) * int(_checksum(stack, at)) for at in range(config.layers)) % 2**32
-        for stack in jax.tree.leaves(weights["layers"])
+        sum((2 * at + 1) * int(_checksum(weight)) for at, weight in enumerate(each)) % 2**32
+        for _, each in sorted(weights["layers"].items())
     ]
     sums += [int(_checksum(weight)) for weight in jax.tree.leaves(weights["shared"])]
     identity = (config.heads, config.rope_theta, config.causal, config.mask_id, config.end_ids)
@@ -132,33 +142,27 @@ def fingerprint(model: Model) -> str:
 
 
 def _stream_weights(tensors: Tensors, family: families.Family, mesh: Mesh, dtype: str) -> Weights:
-    """Write each tensor into its place in the stack as it arrives, so none is held twice."""
     config, places, specs = family.config, family.places(), weight_specs(family.config)
-    weights: Weights = {"shared": {}, "layers": {}}
-    for name, spec in specs["layers"].items():
-        stacked = placement(config, mesh, spec, stacked=True)
-        weights["layers"][name] = jnp.zeros((config.layers, *spec.shape), dtype, device=stacked)
     shardings = {
-        key: placement(config, mesh, specs[place.group][place.name], stacked=False)
+        key: placement(mesh, specs[place.group][place.name], stacked=False)
         for key, place in places.items()
     }
-    for key, tensor in tensors.on_devices(shardings):
-        group, name, layer, _ = places[key]
-        if layer is None:
-            weights[group][name] = tensor.astype(dtype)
-        else:
-            weights[group][name] = _with_layer(weights[group][name], tensor, layer)
-        weights[group][name].block_until_ready()
-    return weights
+    loaded = {
+        (places[key].name, places[key].layer): tensor.astype(dtype).block_until_ready()
+        for key, tensor in tensors.on_devices(shardings)
+    }
 
+    def of_layer(name: str, layer: int) -> Array:
+        if (name, layer) in loaded:
+            return loaded[name, layer]
+        spec = specs["layers"][name]  # ModernBERT's first layer has no attention norm.
+        return jnp.zeros(spec.shape, dtype, device=placement(mesh, spec, stacked=False))
 
-@functools.partial(jax.jit, donate_argnums=0)
-def _with_layer(stack: Array, tensor: Array, layer: Int[Array, ""]) -> Array:
-    # As integers, because a CPU would widen a whole bfloat16 stack to update one layer of it.
-    bits = jnp.dtype(f"uint{8 * stack.dtype.itemsize}")
-    update = tensor.astype(stack.dtype).view(bits)
-    updated: Array = jax.lax.dynamic_update_index_in_dim(stack.view(bits), update, layer, 0)
-    return updated.view(stack.dtype)
+    layers = range(config.layers)
+    return {
+        "shared": {name: loaded[name, None] for name in specs["shared"]},
+        "layers": {name: tuple(of_layer(name, at) for at in layers) for name in specs["layers"]},
+    }
 
 
 @jax.jit
@@ -168,9 +172,8 @@ def _logits(network: Network, tokens: Int[Array, "batch length"], live: Array) -
 
 
 @jax.jit
-def _checksum(weight: Array, layer: Int[Array, ""] | None = None) -> UInt32[Array, ""]:
-    bits = weight.view(f"uint{8 * weight.dtype.itemsize}")
-    bits = (bits if layer is None else bits[layer]).astype(jnp.uint32)
+def _checksum(weight: Array) -> UInt32[Array, ""]:
+    bits = weight.view(f"uint{8 * weight.dtype.itemsize}").astype(jnp.uint32)
     for axis in range(bits.ndim):  # Odd factors: no change to one value can cancel out.
         bits *= 2 * jax.lax.broadcasted_iota(jnp.uint32, bits.shape, axis) + 1
     return bits.sum()

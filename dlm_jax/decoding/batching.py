@@ -1,91 +1,129 @@
-"""Feeding rows of one layout through the loop, refilling the batch as rows finish."""
+"""The host's side of continuous batching: it stocks the device's queue and collects its rows."""
 
+import collections
+import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dlm_jax import sharding
-from dlm_jax.decoding import loop
-from dlm_jax.decoding.canvas import Canvas, Layout
+from dlm_jax.decoding import chunk, loop
+from dlm_jax.decoding.canvas import FILLER, Canvas, Layout, new_row
+from dlm_jax.decoding.denoise import windows_for
 from dlm_jax.decoding.sampler import Sampler
+from dlm_jax.models.cache import Cache
 from dlm_jax.models.network import Network
 
-Watcher = Callable[[int, Canvas], None]
-"""Called with each row's number and state, after every network call."""
+QUEUE_PER_SEAT = 3
+
+
+@dataclasses.dataclass
+class Usage:
+    """How well the devices were used. Row-steps beyond the rows' own NFE were wasted."""
+
+    row_steps: int = 0
+    calls: int = 0
+    chunks: int = 0
 
 
 def decode_rows(
     network: Network,
     sampler: Sampler,
     layout: Layout,
-    rows: Iterator[tuple[int, Canvas]],
+    rows: Iterator[Canvas],
     batch_size: int,
-    watch: Watcher | None = None,
-) -> Iterator[tuple[int, Canvas]]:
-    """Yield each numbered row, on the host, once it is finished."""
-    by_rows = sharding.by_rows(network.mesh)
-    method = jax.device_put(loop.method_of(sampler), sharding.replicated(network.mesh))
-    max_calls = 1 if watch else loop.CHUNK
-    numbers: list[int] = []
+    watch: Callable[[Canvas], None] | None = None,
+    usage: Usage | None = None,
+) -> Iterator[Canvas]:
+    """Yield each row, on the host, once it is finished. `watch` sees it after every call.
 
-    def to_host(canvas: Canvas) -> Canvas:
-        state: Canvas = jax.device_get(canvas)
-        if watch:
-            for slot, number in enumerate(numbers):
-                watch(number, _row(state, slot))
-        return state
+    Rows are drawn and yielded while the devices work, so what the caller does then is free.
+    """
+    mesh, usage = network.mesh, usage or Usage()
+    shards: int = mesh.shape["data"]
+    method = jax.device_put(loop.method_of(sampler), sharding.replicated(mesh))
+    windows, most_calls = windows_for(sampler.cache, layout), 1 if watch else chunk.MOST_CALLS
+    cache = jax.tree.map(_zeros, _cache_shapes(network, sampler, layout, batch_size))
 
-    def run_uncached(canvas: Canvas, min_rows: int) -> Canvas:
-        return to_host(
-            loop.advance(network, method, canvas, layout, None, None, max_calls, min_rows)
+    waiting = collections.deque(itertools.islice(rows, batch_size))
+    filler, may_be_more = _as_filler(waiting[0]), len(waiting) == batch_size
+    stock = (1 + QUEUE_PER_SEAT) * batch_size
+    seated: list[Canvas] = [filler] * batch_size
+    finished: list[Canvas] = []
+
+    def draw() -> Canvas:
+        return waiting.popleft() if waiting else filler
+
+    while waiting or any(row.number != FILLER for row in seated):
+        seated = [draw() if row.number == FILLER else row for row in seated]
+        queue = [draw() for _ in range(QUEUE_PER_SEAT * batch_size)]
+        placed = jax.device_put(
+            [_deal(seated, shards), _deal(queue, shards)], sharding.by_rows(mesh)
         )
+        has_more = may_be_more or bool(waiting)
+        batch, cache = chunk.advance(
+            network, method, chunk.Batch(*placed), cache, layout, windows, has_more, most_calls
+        )
+        waiting += itertools.islice(rows, max(0, stock - len(waiting)))
+        may_be_more = len(waiting) >= stock
+        yield from finished
 
-    def run_cached_block(canvas: Canvas) -> Canvas:
-        canvas, cache = loop.refresh(network, method, canvas, layout)
-        state = to_host(canvas)
-        while (state.block_step > 0).any():
-            window = _window(sampler.cache, layout, state)
-            canvas = jax.device_put(canvas, by_rows)
-            canvas = loop.advance(network, method, canvas, layout, cache, window, max_calls, 1)
-            state = to_host(canvas)
-        return state
-
-    held: list[tuple[int, Canvas]] = []
-    while held := held + list(itertools.islice(rows, batch_size - len(held))):
-        numbers = [number for number, _ in held]
-        canvas = jax.device_put(_stack([row for _, row in held], batch_size), by_rows)
-        if sampler.cache != "none":
-            state = run_cached_block(canvas)
-        else:
-            # While the batch is full, more rows may be waiting: come back when one finishes.
-            state = run_uncached(canvas, batch_size if len(held) == batch_size else 1)
-        latest = [(number, _row(state, slot)) for slot, number in enumerate(numbers)]
-        held = [(number, row) for number, row in latest if row.unfinished]
-        yield from ((number, row) for number, row in latest if not row.unfinished)
+        batch = jax.device_get(batch)
+        usage.row_steps += int(batch.row_steps)
+        usage.calls += int(batch.calls)
+        usage.chunks += 1
+        seated, queue = _collect(batch.seated, shards), _collect(batch.queue, shards)
+        real = [row for row in seated + queue if row.number != FILLER]
+        finished = [row for row in real if not row.unfinished]
+        waiting.extendleft(row for row in reversed(queue) if row.unfinished)
+        seated = [row if row.unfinished else filler for row in seated]
+        if watch:
+            for row in real:
+                watch(row)
+    yield from finished
 
 
-def _window(cache: str, layout: Layout, state: Canvas) -> int:
-    """The columns that a cached call runs. A prefix window shrinks in at most four steps."""
-    if cache == "dual":
-        return layout.block_length
-    needed = layout.length - int(state.block_start[state.block_step > 0].min())
-    response = layout.length - layout.response_start
-    span = response if needed <= response else layout.length
-    step = layout.block_length * -(-span // (4 * layout.block_length))
-    return step * -(-needed // step)
-
-
-def _stack(rows: list[Canvas], batch_size: int) -> Canvas:
-    """Spare slots get a finished copy of the first row."""
-    first = rows[0]
-    filler = first._replace(
-        masked=np.zeros_like(first.masked), block_step=np.zeros_like(first.block_step)
+def trace(network: Network, sampler: Sampler, layout: Layout, batch_size: int) -> jax.stages.Traced:
+    """The program that `decode_rows` runs. The network's weights may be mere shapes."""
+    row = new_row(0, [], 0, np.zeros(2, np.uint32), layout)
+    by_rows = sharding.by_rows(network.mesh)
+    seated, queue = (
+        Canvas(*(jax.ShapeDtypeStruct((size, *f.shape), f.dtype, sharding=by_rows) for f in row))
+        for size in (batch_size, QUEUE_PER_SEAT * batch_size)
     )
-    padded = rows + [filler] * (batch_size - len(rows))
-    return Canvas(*(np.stack(field) for field in zip(*padded, strict=True)))
+    cache = _cache_shapes(network, sampler, layout, batch_size)
+    method, windows = loop.method_of(sampler), windows_for(sampler.cache, layout)
+    batch = chunk.Batch(seated, queue)
+    return chunk.advance.trace(
+        network, method, batch, cache, layout, windows, True, chunk.MOST_CALLS
+    )
 
 
-def _row(canvas: Canvas, slot: int) -> Canvas:
-    return Canvas(*(np.asarray(field)[slot, ...] for field in canvas))
+def _cache_shapes(network: Network, sampler: Sampler, layout: Layout, seats: int) -> Cache | None:
+    if sampler.cache == "none":
+        return None
+    return network.cache_shapes(seats * (2 if sampler.guidance else 1), layout.length)
+
+
+def _zeros(like: jax.ShapeDtypeStruct) -> jax.Array:
+    return jnp.zeros(like.shape, like.dtype, device=like.sharding)
+
+
+def _as_filler(row: Canvas) -> Canvas:
+    """A finished copy of a real row, so that the network sees nothing degenerate."""
+    return row._replace(masked=np.zeros_like(row.masked), number=np.array(FILLER, np.int32))
+
+
+def _deal(rows: Sequence[Canvas], shards: int) -> Canvas:
+    """Stack rows as cards are dealt, so that the first few go to different shards."""
+    dealt = [row for shard in range(shards) for row in rows[shard::shards]]
+    return Canvas(*(np.stack(field) for field in zip(*dealt, strict=True)))
+
+
+def _collect(canvas: Canvas, shards: int) -> list[Canvas]:
+    """The reverse of `_deal`."""
+    order = np.arange(len(canvas.tokens)).reshape(shards, -1).T.flat
+    return [Canvas(*(np.asarray(field)[slot, ...] for field in canvas)) for slot in order]

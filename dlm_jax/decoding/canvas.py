@@ -1,10 +1,12 @@
 """The state of a batch of decodes, and how prompts are laid out in it."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Int, UInt32
+
+FILLER = -1
 
 
 class Canvas(NamedTuple):
@@ -21,6 +23,8 @@ class Canvas(NamedTuple):
     """Calls made on the current block; 0 between blocks."""
     block_masks: Int[Array | np.ndarray, "*batch"]
     """How many masks the current block began with."""
+    number: Int[Array | np.ndarray, "*batch"]
+    """Which request the row is; FILLER in a spare slot."""
 
     @property
     def unfinished(self) -> Bool[Array | np.ndarray, "*batch"]:
@@ -35,6 +39,11 @@ class Layout(NamedTuple):
     length: int
     block_origin: int
     block_length: int
+    first_mask: int
+    """No row has a mask left of this column."""
+
+    def block_start(self, column: Any) -> Any:
+        return column - (column - self.block_origin) % self.block_length
 
 
 def layout_for(
@@ -46,10 +55,10 @@ def layout_for(
 ) -> Layout:
     start = min(bucket(prompt_length), max_length - response_length)
     length = start + response_length
+    first_mask = 0 if has_blanks or not response_length else start
     if block_length is not None:
-        return Layout(start, length, start, min(block_length, length))
-    origin = 0 if has_blanks or not response_length else start
-    return Layout(start, length, origin, length - origin)
+        return Layout(start, length, start, min(block_length, length), first_mask)
+    return Layout(start, length, first_mask, length - first_mask, first_mask)
 
 
 def bucket(length: int) -> int:
@@ -59,7 +68,11 @@ def bucket(length: int) -> int:
 
 
 def new_row(
-    prompt: Sequence[int], mask_id: int | None, key: UInt32[np.ndarray, " 2"], layout: Layout
+    number: int,
+    prompt: Sequence[int],
+    mask_id: int | None,
+    key: UInt32[np.ndarray, " 2"],
+    layout: Layout,
 ) -> Canvas:
     """One row, on the host. A causal model has no mask token and never sees what stands for it."""
     columns = np.arange(layout.length)
@@ -68,4 +81,5 @@ def new_row(
     tokens[live & (columns < layout.response_start)] = prompt
     masked = live & ((tokens == mask_id) | (columns >= layout.response_start))
     zero = np.zeros((), np.int32)
-    return Canvas(tokens, live, masked, np.full_like(tokens, -1), key, zero, zero, zero, zero)
+    counters = (zero, zero, zero, zero, np.array(number, np.int32))
+    return Canvas(tokens, live, masked, np.full_like(tokens, -1), key, *counters)

@@ -1,39 +1,46 @@
 """One network call: a full pass or a cached window, guided or not, read out at the block."""
 
+import functools
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
-from dlm_jax.decoding.canvas import Canvas
-from dlm_jax.decoding.predict import Logits
-from dlm_jax.decoding.scores import Number
-from dlm_jax.models.layers import Slots, slots_of
-from dlm_jax.models.network import Cache, Network
-
-Columns = Int[Array, "batch _"]
+from dlm_jax.decoding.canvas import Canvas, Layout
+from dlm_jax.models.cache import Cache
+from dlm_jax.models.layers import Columns, Hidden, Slots, slots_of, take, take_flags
+from dlm_jax.models.network import Network
 
 
-class Denoised(NamedTuple):
-    logits: Logits
-    hidden: Float[Array, "batch block width"]
+class Reuse(NamedTuple):
+    """A cache, and how many columns from the block's start are run afresh beside it."""
+
     cache: Cache
-    """This pass's keys and values."""
+    windows: tuple[int, ...]
+    needed: Int[Array, ""]
+    """The first of `windows` that is this wide is used, or else the last."""
+
+
+def windows_for(cache: str, layout: Layout) -> tuple[int, ...]:
+    """A prefix window shrinks block by block. Each width is compiled, so there are at most four."""
+    if cache != "prefix":
+        return (layout.block_length,) if cache == "dual" else ()
+    span = layout.length - layout.block_start(layout.first_mask)
+    stride = layout.block_length * -(-span // (4 * layout.block_length))
+    return tuple(range(stride, span + stride, stride))
 
 
 def denoise(
-    network: Network,
-    canvas: Canvas,
-    block: Columns,
-    guidance: Number | None,
-    cache: Cache | None,
-    window: int | None,
-) -> Denoised:
-    """Predict the `block` columns. With a cache, only `window` columns from its start are run."""
+    network: Network, canvas: Canvas, block: Columns, guided: bool, reuse: Reuse | None
+) -> tuple[Float[Array, "batch views block width"], Cache | None]:
+    """The states that predict the `block` columns and, of a full pass, the keys and values.
+
+    With guidance a row has a second view, without its given tokens.
+    """
     tokens, live = jnp.asarray(canvas.tokens), jnp.asarray(canvas.live)
-    if guidance is not None:
-        # Each row is followed by its twin without the given tokens, so both are on one device.
+    if guided:
+        # Each row is followed by its twin, so both are on one device.
         assert network.config.mask_id is not None
         twins = jnp.where(canvas.commit_step < 0, network.config.mask_id, tokens)
         tokens = jnp.stack([tokens, twins], axis=1).reshape(-1, tokens.shape[-1])
@@ -42,33 +49,23 @@ def denoise(
     slots = slots_of(live)
     shift = int(network.config.shifted)
     read = jnp.maximum(block - shift, live.argmax(-1, keepdims=True))
-    if cache is not None:
-        assert window is not None
+
+    def run_window(cache: Cache, width: int) -> Hidden:
         start = block[:, :1] - shift
-        columns = start + jnp.arange(window + shift)
+        columns = start + jnp.arange(width + shift)
         offset = jnp.arange(live.shape[-1]) - start
-        stale = (offset >= 0) & (offset < window + shift)
-        cache = cache._replace(slots=slots._replace(live=live & ~stale))
-        slots = Slots(take(slots.positions, columns), take_flags(live, columns))
-        tokens, read = take(tokens, columns), read - start
+        stale = (offset >= 0) & (offset < width + shift)
+        fresh = Slots(take(slots.positions, columns), take_flags(live, columns))
+        cached = cache, slots._replace(live=live & ~stale)
+        wanted = None if columns.shape == block.shape else read - start
+        return network.forward(network.embed(take(tokens, columns)), fresh, wanted, cached)[0]
 
-    hidden, own = network.forward(network.embed(tokens), slots, cache)
-    hidden = take(hidden, read)
-    logits = network.head(hidden)
-    if guidance is not None:
-        conditional, unconditional = logits.reshape(-1, 2, *logits.shape[1:]).swapaxes(0, 1)
-        logits = unconditional + (1 + guidance) * (conditional - unconditional)
-        hidden = hidden.reshape(-1, 2, *hidden.shape[1:])[:, 0]
-    return Denoised(logits, hidden, own)
-
-
-def take(rows: Array, columns: Columns) -> Array:
-    """Each row's own columns; one beyond an edge gives the edge's value."""
-    inside = jnp.clip(columns, 0, rows.shape[1] - 1)
-    taken: Array = jax.vmap(lambda row, at: row.at[at].get(mode="promise_in_bounds"))(rows, inside)
-    return taken
-
-
-def take_flags(rows: Bool[Array, "batch length"], columns: Columns) -> Bool[Array, "batch _"]:
-    """Each row's own columns; false beyond the edges."""
-    return take(rows, columns) & (columns >= 0) & (columns < rows.shape[1])
+    if reuse is None:
+        hidden, own = network.forward(network.embed(tokens), slots, read)
+    else:
+        branches = [functools.partial(run_window, reuse.cache, width) for width in reuse.windows]
+        hidden, own = (
+            jax.lax.switch((jnp.array(reuse.windows) < reuse.needed).sum(), branches),
+            None,
+        )
+    return hidden.reshape(len(canvas.tokens), -1, *hidden.shape[1:]), own

@@ -1,6 +1,5 @@
 """From prompts to text: tokenising, bucketing by length, and reading results off the canvas."""
 
-import collections
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
@@ -12,7 +11,7 @@ import numpy as np
 from dlm_jax import sharding
 from dlm_jax.checkpoints.model import Model
 from dlm_jax.checkpoints.tokenizer import Chat, Tokenizer
-from dlm_jax.decoding.batching import decode_rows
+from dlm_jax.decoding.batching import Usage, decode_rows
 from dlm_jax.decoding.canvas import Canvas, Layout, layout_for, new_row
 from dlm_jax.decoding.noise import row_key
 from dlm_jax.decoding.sampler import Sampler
@@ -76,12 +75,14 @@ def generate(
     if len(names) != len(listed):
         raise UserError(f"There are {len(listed)} prompts and {len(names)} ids. Give one id each.")
     samples = range(require_integer("num_samples", num_samples, least=1))
-    requests: list[Request] = []
-    for id_, prompt in zip(names, listed, strict=True):
-        tokens = encode(model.tokenizer, prompt)
-        requests += [Request(id_, tokens, sample) for sample in samples]
-    finished = dict(stream(model, requests, sampler, seed, batch_size))
-    return [finished[number] for number in range(len(requests))]
+
+    def requests() -> Iterator[Request]:
+        for id_, prompt in zip(names, listed, strict=True):
+            tokens = encode(model.tokenizer, prompt)
+            yield from (Request(id_, tokens, sample) for sample in samples)
+
+    finished = dict(stream(model, requests(), sampler, seed, batch_size))
+    return [finished[number] for number in range(len(finished))]
 
 
 def encode(tokenizer: Tokenizer, prompt: Any) -> list[int]:
@@ -114,40 +115,61 @@ def check_requests(config: ModelConfig, requests: Iterable[Request], sampler: Sa
 
 def stream(
     model: Model,
-    requests: Sequence[Request],
+    requests: Iterable[Request],
     sampler: Sampler,
     seed: int,
     batch_size: int | None = None,
     watch: Callable[[int, Generation], None] | None = None,
+    usage: Usage | None = None,
 ) -> Iterator[tuple[int, Generation]]:
     """Yield (index, generation) as requests finish. `watch` also sees them after every call."""
-    config, mesh = model.config, model.network.mesh
+    mesh = model.network.mesh
     require_integer("seed", seed, least=0)
     if batch_size is None:
         batch_size = ROWS_PER_DEVICE * mesh.shape["data"]
     require_integer("batch_size", batch_size, least=1)
-    check_requests(config, requests, sampler)
+    sampler.check_fits(model.config)
+    buckets = _Buckets(model.config, sampler, iter(requests))
 
-    buckets: dict[Layout, list[int]] = collections.defaultdict(list)
-    for number, (_, prompt, _) in enumerate(requests):
-        shape = (sampler.length, sampler.block_length, config.max_length)
-        buckets[layout_for(len(prompt), config.mask_id in prompt, *shape)].append(number)
+    def rows_of(layout: Layout) -> Iterator[Canvas]:
+        for count, number in enumerate(buckets.numbers[layout], 1):
+            id_, prompt, sample = buckets.requests[number]
+            yield new_row(number, prompt, model.config.mask_id, row_key(seed, id_, sample), layout)
+            if count >= batch_size:  # The first batch is under way: tokenise the rest meanwhile.
+                buckets.read()
 
-    def rows_of(layout: Layout) -> Iterator[tuple[int, Canvas]]:
-        for number in buckets[layout]:
-            id_, prompt, sample = requests[number]
-            yield number, new_row(prompt, config.mask_id, row_key(seed, id_, sample), layout)
+    def read(row: Canvas) -> tuple[int, Generation]:
+        return int(row.number), _read(model, buckets.requests[int(row.number)], row)
 
-    def show(number: int, row: Canvas) -> None:
-        assert watch is not None
-        watch(number, _read(model, requests[number], row))
-
-    for layout, numbers in buckets.items():
+    show = (lambda row: watch(*read(row))) if watch else None
+    buckets.read(until_first_holds=batch_size)
+    while buckets.numbers:
+        layout, numbers = next(iter(buckets.numbers.items()))
         # Powers of two, so that a few compiled shapes serve any number of prompts.
         size = sharding.padded_rows(mesh, min(batch_size, 1 << (len(numbers) - 1).bit_length()))
-        rows = decode_rows(model.network, sampler, layout, rows_of(layout), size, watch and show)
-        for number, row in rows:
-            yield number, _read(model, requests[number], row)
+        rows = decode_rows(model.network, sampler, layout, rows_of(layout), size, show, usage)
+        yield from map(read, rows)
+        del buckets.numbers[layout]
+
+
+class _Buckets:
+    """The requests read so far, checked, and their numbers grouped by the layout that they need."""
+
+    def __init__(self, config: ModelConfig, sampler: Sampler, unread: Iterator[Request]) -> None:
+        self._config, self._sampler, self._unread = config, sampler, unread
+        self.requests: list[Request] = []
+        self.numbers: dict[Layout, list[int]] = {}
+
+    def read(self, until_first_holds: int | None = None) -> None:
+        config, sampler = self._config, self._sampler
+        shape = (sampler.length, sampler.block_length, config.max_length)
+        for request in self._unread:
+            check_requests(config, [request], sampler)
+            layout = layout_for(len(request.prompt), config.mask_id in request.prompt, *shape)
+            self.numbers.setdefault(layout, []).append(len(self.requests))
+            self.requests.append(request)
+            if len(next(iter(self.numbers.values()))) == until_first_holds:
+                return
 
 
 def _read(model: Model, request: Request, row: Canvas) -> Generation:

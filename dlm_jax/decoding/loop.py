@@ -1,11 +1,6 @@
-"""The one decoding loop: denoise, predict, choose, write.
-
-`advance` scans that step. With a cache, `refresh` makes each block's first call and returns the
-keys and values, which `advance` then only reads: they are in no loop carry, so never copied.
-"""
+"""One step of the one decoding loop: denoise, predict, choose, write. `chunk` scans it."""
 
 import dataclasses
-import functools
 from collections.abc import Hashable
 from numbers import Integral, Real
 from typing import Any, NamedTuple
@@ -16,19 +11,17 @@ import numpy as np
 from jaxtyping import Array, Bool, Int
 
 from dlm_jax.decoding.canvas import Canvas, Layout
-from dlm_jax.decoding.denoise import denoise, take, take_flags
+from dlm_jax.decoding.denoise import Reuse, denoise
 from dlm_jax.decoding.noise import Noise
 from dlm_jax.decoding.observation import Observation, Positions, Rule
 from dlm_jax.decoding.predict import Predictor, is_end, predict
 from dlm_jax.decoding.sampler import Sampler
 from dlm_jax.decoding.scores import Number
 from dlm_jax.errors import UserError
+from dlm_jax.models.cache import Cache
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import slots_of
-from dlm_jax.models.network import Cache, Network
-
-CHUNK = 64
-"""The most calls that one `advance` makes before the host hears from it."""
+from dlm_jax.models.layers import slots_of, take, take_flags
+from dlm_jax.models.network import Network
 
 Rows = Bool[Array, " batch"]
 
@@ -71,50 +64,15 @@ def method_of(sampler: Sampler) -> Method:
     return traceable
 
 
-@functools.partial(jax.jit, static_argnames="layout")
-def refresh(
-    network: Network, method: Method, canvas: Canvas, layout: Layout
-) -> tuple[Canvas, Cache]:
-    """One full call for every unfinished row, each of which must be between blocks."""
-    return _step(network, method, canvas, layout, jnp.asarray(canvas.unfinished), None, None)
-
-
-@functools.partial(jax.jit, static_argnames=("layout", "window"))
-def advance(
-    network: Network,
-    method: Method,
-    canvas: Canvas,
-    layout: Layout,
-    cache: Cache | None = None,
-    window: int | None = None,
-    max_calls: Int[Array, ""] | int = CHUNK,
-    min_rows: Int[Array, ""] | int = 1,
-) -> Canvas:
-    """Make up to `max_calls` calls, for as long as `min_rows` rows need one.
-
-    With a cache, a row stops at the end of its block; without, it goes on to the next.
-    """
-
-    def step_if_needed(canvas: Canvas, call: Int[Array, ""]) -> tuple[Canvas, None]:
-        active = jnp.asarray(canvas.unfinished if cache is None else canvas.block_step > 0)
-        return jax.lax.cond(
-            (call < max_calls) & (active.sum() >= min_rows),
-            lambda: _step(network, method, canvas, layout, active, cache, window)[0],
-            lambda: canvas,
-        ), None
-
-    return jax.lax.scan(step_if_needed, canvas, jnp.arange(CHUNK))[0]
-
-
-def _step(
+def step(
     network: Network,
     method: Method,
     canvas: Canvas,
     layout: Layout,
     active: Rows,
-    cache: Cache | None,
-    window: int | None,
-) -> tuple[Canvas, Cache]:
+    reuse: Reuse | None = None,
+) -> tuple[Canvas, Cache | None]:
+    """One network call for the `active` rows. A full pass also returns its keys and values."""
     method = jax.tree.map(
         lambda leaf: leaf.value if isinstance(leaf, _Static) else leaf,
         method,
@@ -127,20 +85,20 @@ def _step(
     masked = take_flags(jnp.asarray(canvas.masked), block) & active[:, None]
     position = take(slots_of(jnp.asarray(canvas.live)).positions, block)
     noise = Noise(jnp.asarray(canvas.key), jnp.asarray(canvas.nfe), position)
-    step = jnp.asarray(canvas.block_step)[:, None]
+    calls = jnp.asarray(canvas.block_step)[:, None]
     if steps is None:
         remaining = masked.sum(-1, keepdims=True) / jnp.maximum(canvas.block_masks[:, None], 1)
     else:
-        remaining = 1 - (step + 1) / steps
+        remaining = 1 - (calls + 1) / steps
 
     with network.exact_products():
-        denoised = denoise(network, canvas, block, method.guidance, cache, window)
-    prediction = predict(denoised.logits, noise, method.predictor, network.config)
+        hidden, cache = denoise(network, canvas, block, method.guidance is not None, reuse)
+        prediction = predict(network, hidden, noise, method.predictor, method.guidance)
     seen = Observation(
         masked=masked,
-        hidden=denoised.hidden,
+        hidden=hidden[:, 0],
         position=position,
-        step=step,
+        step=calls,
         remaining=remaining,
         noise=noise,
         **prediction._asdict(),
@@ -152,13 +110,12 @@ def _step(
     canvas = canvas._replace(block_step=jnp.where(active, block_step, canvas.block_step))
     if method.stop_at_end:
         canvas = _stop_ended_rows(canvas, layout, network.config)
-    return canvas._replace(nfe=canvas.nfe + active), denoised.cache
+    return canvas._replace(nfe=canvas.nfe + active), cache
 
 
 def _enter_block(canvas: Canvas, layout: Layout) -> Canvas:
     """Move each row that is between blocks to the first block that holds a mask."""
-    first_mask = canvas.masked.argmax(-1)
-    start = first_mask - (first_mask - layout.block_origin) % layout.block_length
+    start = layout.block_start(canvas.masked.argmax(-1))
     before_end = jnp.arange(layout.length) < start[:, None] + layout.block_length
     between = canvas.block_step == 0
     return canvas._replace(

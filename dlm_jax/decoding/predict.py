@@ -1,4 +1,4 @@
-"""From logits to a candidate and a few numbers per position. The vocabulary axis ends here."""
+"""From hidden states to a candidate and a few numbers per position. No logits leave here."""
 
 from typing import NamedTuple
 
@@ -10,8 +10,11 @@ from dlm_jax.decoding.noise import TOKENS, Noise
 from dlm_jax.decoding.observation import Positions, Scores
 from dlm_jax.decoding.scores import Number
 from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.network import Network
 
 Logits = Float[Array, "batch block vocab"]
+MOST_LOGITS = 2**27
+"""On one device at a time: about 1,000 positions at LLaDA's vocabulary, which keeps it busy."""
 _NEVER = -1e30  # Finite, so that 0 * log 0 is 0.
 
 
@@ -35,7 +38,33 @@ class Prediction(NamedTuple):
     deferred: Positions
 
 
-def predict(logits: Logits, noise: Noise, settings: Predictor, config: ModelConfig) -> Prediction:
+def predict(
+    network: Network,
+    hidden: Float[Array, "batch views block width"],
+    noise: Noise,
+    settings: Predictor,
+    guidance: Number | None,
+) -> Prediction:
+    """A long block goes through the head a slice at a time, so that its logits stay small."""
+
+    def of_slice(hidden: Array, position: Array) -> Prediction:
+        logits = network.head(hidden.reshape(len(hidden), -1, hidden.shape[-1]))
+        if guidance is not None:
+            conditional, unconditional = jnp.split(logits, 2, axis=1)
+            logits = unconditional + (1 + guidance) * (conditional - unconditional)
+        return _reduce(logits, noise._replace(position=position), settings, network.config)
+
+    batch, views, block, _ = hidden.shape
+    per_column = max(1, batch * views * network.config.vocab_size // network.mesh.size)
+    count = -(-block // max(1, MOST_LOGITS // per_column))
+    if count == 1:
+        return of_slice(hidden, noise.position)
+    columns = jnp.minimum(jnp.arange(count * -(-block // count)), block - 1).reshape(count, -1)
+    slices = jax.lax.map(lambda at: of_slice(hidden[:, :, at], noise.position[:, at]), columns)
+    return Prediction(*(part.swapaxes(0, 1).reshape(batch, -1)[:, :block] for part in slices))
+
+
+def _reduce(logits: Logits, noise: Noise, settings: Predictor, config: ModelConfig) -> Prediction:
     """The mask token stays in the softmax, as in the official code, but is never chosen."""
     ids = jnp.arange(logits.shape[-1])
     writable = ids != (-1 if config.mask_id is None else config.mask_id)

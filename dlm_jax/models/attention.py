@@ -1,5 +1,6 @@
 """Attention over the tokens of a pass and, optionally, a read-only cache of other tokens."""
 
+import functools
 from typing import NamedTuple
 
 import jax
@@ -20,47 +21,74 @@ class Keys(NamedTuple):
     bias: Float[Array, "#batch heads queries keys"] | None = None
 
 
+def rotation(
+    positions: Int[Array, "batch length"], theta: float, size: int
+) -> Float[Array, "batch length 2 half"]:
+    """RoPE's cosines and sines."""
+    frequencies = 1.0 / theta ** (jnp.arange(0, size, 2, dtype=jnp.float32) / size)
+    angles = positions[:, :, None] * frequencies
+    # Joined behind a barrier, or a CPU computes them again for every head of every layer.
+    table: Array = jax.lax.optimization_barrier(jnp.stack([jnp.cos(angles), jnp.sin(angles)], 2))
+    return table
+
+
 def rotate(
-    heads: Float[Array, "batch heads length size"],
-    positions: Int[Array, "batch length"],
-    frequencies: Float[Array, " half"],
+    heads: Float[Array, "batch heads length size"], by: Float[Array, "batch length 2 half"]
 ) -> Float[Array, "batch heads length size"]:
     """RoPE in float32, pairing feature i with feature i + size / 2."""
-    angles = positions[:, None, :, None] * frequencies
-    cos, sin = jnp.cos(angles), jnp.sin(angles)
+    cos, sin = jnp.unstack(by[:, None], axis=3)
     first, second = jnp.split(heads.astype(jnp.float32), 2, axis=-1)
     rotated = jnp.concatenate([first * cos - second * sin, second * cos + first * sin], axis=-1)
     return rotated.astype(heads.dtype)
 
 
-def rope_frequencies(theta: float | Float[Array, ""], size: int) -> Float[Array, " half"]:
-    return 1.0 / theta ** (jnp.arange(0, size, 2, dtype=jnp.float32) / size)
+def attend(queries: Heads, source: Keys) -> Heads:
+    batch, heads, length, size = queries.shape
+    # Query heads that share a key/value head become more rows of one product.
+    grouped = queries.reshape(batch, source.keys.shape[1], -1, size)
+    scores = _product("bhqe,bhke->bhqk", grouped, source.keys)
+    scores = scores.reshape(batch, heads, length, -1) * size**-0.5
+    if source.bias is not None:
+        scores += source.bias
+    scores = jnp.where(source.visible[:, None], scores, _HIDDEN)
+    weights = jnp.exp(scores - jax.lax.stop_gradient(scores.max(-1, keepdims=True)))
+    mixing = weights.astype(queries.dtype).reshape(*grouped.shape[:3], -1)
+    mixed = _product("bhqk,bhke->bhqe", mixing, source.values).reshape(queries.shape)
+    return (mixed / weights.sum(-1, keepdims=True)).astype(queries.dtype)
 
 
-def attend(queries: Heads, sources: list[Keys]) -> Heads:
-    """One softmax over several sources, which are never joined: that would copy the cache."""
+def attend_few(queries: Heads, sources: list[Keys]) -> Heads:
+    """A few queries, under one softmax over sources that are never joined: that would copy a cache.
+
+    Keys and values are the left operands, which a CPU reads where they lie. It repacks a right
+    operand first, and that costs more than these products.
+    """
     batch, heads, length, size = queries.shape
     kv_heads = sources[0].keys.shape[1]
-    # Query heads that share a key/value head become more rows of one product.
     grouped = queries.reshape(batch, kv_heads, -1, size)
 
-    def scores_of(source: Keys) -> Float[Array, "batch heads queries keys"]:
-        scores = jnp.einsum(
-            "bhqe,bhke->bhqk", grouped, source.keys, preferred_element_type=jnp.float32
-        )
-        scores = scores.reshape(batch, heads, length, -1) * size**-0.5
+    def by_key(pairs: Array) -> Array:
+        """From [batch, heads, queries, keys], any of them 1, to the layout of the scores."""
+        if pairs.shape[1:3] != (1, 1):
+            pairs = jnp.broadcast_to(pairs, (batch, heads, length, pairs.shape[-1]))
+            pairs = pairs.reshape(*grouped.shape[:3], -1)
+        return pairs.swapaxes(2, 3)
+
+    def scores_of(source: Keys) -> Float[Array, "batch kv_heads keys queries"]:
+        scores = _product("bhke,bhqe->bhkq", source.keys, grouped) * size**-0.5
         if source.bias is not None:
-            scores += source.bias
-        return jnp.where(source.visible[:, None], scores, _HIDDEN)
+            scores += by_key(source.bias)
+        return jnp.where(by_key(source.visible[:, None]), scores, _HIDDEN)
 
     scores = [scores_of(source) for source in sources]
-    peak = jax.lax.stop_gradient(jnp.stack([part.max(-1, keepdims=True) for part in scores]).max(0))
+    peak = functools.reduce(jnp.maximum, [part.max(2, keepdims=True) for part in scores])
     mixed, total = jnp.zeros(()), jnp.zeros(())
     for part, source in zip(scores, sources, strict=True):
         weights = jnp.exp(part - peak)
-        total += weights.sum(-1, keepdims=True)
-        weights = weights.astype(queries.dtype).reshape(*grouped.shape[:3], -1)
-        mixed += jnp.einsum(
-            "bhqk,bhke->bhqe", weights, source.values, preferred_element_type=jnp.float32
-        ).reshape(queries.shape)
-    return (mixed / total).astype(queries.dtype)
+        total += weights.sum(2, keepdims=True)
+        mixed += _product("bhke,bhkq->bheq", source.values, weights.astype(queries.dtype))
+    return (mixed / total).astype(queries.dtype).swapaxes(2, 3).reshape(queries.shape)
+
+
+def _product(axes: str, left: Array, right: Array) -> Array:
+    return jnp.einsum(axes, left, right, preferred_element_type=jnp.float32)

@@ -42,16 +42,6 @@ class ModelConfig:
     end_ids: tuple[int, ...] = ()
     """The tokens that end an answer: end-of-text first, then end-of-turn."""
 
-    @property
-    def axis_counts(self) -> dict[str, int]:
-        """How many indivisible pieces each shardable axis has."""
-        return {
-            "heads": self.heads,
-            "kv_heads": self.kv_heads,
-            "mlp": self.mlp_width,
-            "vocab": self.vocab_size,
-        }
-
     def check(self) -> None:
         for name in ("width", "layers", "heads", "kv_heads", "head_size", "mlp_width"):
             require_integer(f"The model's {name}", getattr(self, name), least=1)

@@ -39,9 +39,8 @@ def attend(kernel: str, mesh: Mesh, queries: Heads, source: Keys) -> Heads:
     batch, kv_heads = source.keys.shape[:2]
     only_padding_hidden = source.visible.shape[1] == 1 and source.bias is None
     if not only_padding_hidden or kv_heads % mesh.shape["model"]:
-        return attention.attend(queries, [source])
-    counts = {"batch": batch, "kv_heads": kv_heads}
-    by_head = sharding.partition(mesh, ("batch", "kv_heads"), counts).spec
+        return attention.attend(queries, source)
+    by_head = sharding.partition(mesh, ("batch", "kv_heads"), (batch, kv_heads)).spec
     on_each_device = jax.shard_map(
         _KERNELS[kernel],
         mesh=mesh,

@@ -1,8 +1,11 @@
 """Pieces that both architectures are made of."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int
 
 from dlm_jax.models.attention import Heads
@@ -10,6 +13,9 @@ from dlm_jax.models.attention import Heads
 Hidden = Float[Array, "batch length width"]
 Layer = dict[str, Float[Array, "..."]]
 KeyValues = tuple[Heads, Heads]
+Columns = Int[Array, "batch _"]
+
+_FEW_ROWS = 128
 
 
 class Slots(NamedTuple):
@@ -23,11 +29,51 @@ def slots_of(live: Bool[Array, "batch length"]) -> Slots:
     return Slots(jnp.maximum(jnp.cumsum(live, axis=-1) - 1, 0), live)
 
 
+class Pass(NamedTuple):
+    """What a layer needs of the pass that it is in."""
+
+    attend: Callable[[Heads, Heads, Heads], Heads]
+    """Takes queries, keys and values, and applies RoPE itself."""
+    wanted: Columns | None
+    """The only columns whose output is needed, or None for all."""
+
+    def narrow(self, rows: Array) -> Array:
+        return rows if self.wanted is None else take(rows, self.wanted)
+
+
+def take(rows: Array, columns: Columns) -> Array:
+    """Each row's own columns; one beyond an edge gives the edge's value."""
+    inside = jnp.clip(columns, 0, rows.shape[1] - 1)
+    taken: Array = jax.vmap(lambda row, at: row.at[at].get(mode="promise_in_bounds"))(rows, inside)
+    return taken
+
+
+def take_flags(rows: Bool[Array, "batch length"], columns: Columns) -> Bool[Array, "batch _"]:
+    """Each row's own columns; false beyond the edges."""
+    return take(rows, columns) & (columns >= 0) & (columns < rows.shape[1])
+
+
 def linear(
-    inputs: Float[Array, "*rows inputs"], weight: Float[Array, "outputs inputs"]
-) -> Float[Array, "*rows outputs"]:
+    inputs: Float[Array, "*rows inputs"],
+    weight: Float[Array, "*outputs inputs"],
+    dtype: DTypeLike | None = None,
+) -> Float[Array, "..."]:
+    def usual(flat: Array, weight: Array) -> Array:
+        return jnp.tensordot(flat, weight, (1, weight.ndim - 1), preferred_element_type=dtype)
+
+    def weight_first(flat: Array, weight: Array) -> Array:
+        # The barriers keep the compiler from folding these transposes back into the usual form.
+        columns = jax.lax.optimization_barrier(flat.T)
+        product = jnp.matmul(weight, columns, preferred_element_type=dtype)
+        return jnp.moveaxis(jax.lax.optimization_barrier(product), -1, 0)
+
     flat = inputs.reshape(-1, inputs.shape[-1])
-    return jnp.einsum("ri,oi->ro", flat, weight).reshape(*inputs.shape[:-1], -1)
+    # A CPU repacks the right operand of every product, so the smaller one belongs there.
+    if len(flat) <= _FEW_ROWS < min(weight.shape[-2:]):
+        outputs = jax.lax.platform_dependent(flat, weight, cpu=weight_first, default=usual)
+    else:
+        outputs = usual(flat, weight)
+    return outputs.reshape(*inputs.shape[:-1], *weight.shape[:-1])
 
 
 def split_heads(features: Float[Array, "batch length features"], size: int) -> Heads:

@@ -1,14 +1,11 @@
 """ModernBERT (Warner et al. 2024): a pretrained denoiser that fits a laptop."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
-from dlm_jax.models.attention import Heads, rope_frequencies, rotate
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import Hidden, Layer, Slots, linear, merge_heads, split_heads
+from dlm_jax.models.layers import Hidden, Layer, Pass, Slots, linear, merge_heads, split_heads
 from dlm_jax.models.weights import Specs, bias, matrix, norm_scale
 
 
@@ -42,23 +39,14 @@ def enter(config: ModelConfig, shared: Layer, embeddings: Hidden, slots: Slots) 
 
 
 def layer(
-    config: ModelConfig,
-    weights: Layer,
-    index: Int[Array, ""],
-    hidden: Hidden,
-    slots: Slots,
-    attend: Callable[[Heads, Heads, Heads], Heads],
+    config: ModelConfig, weights: Layer, index: Int[Array, ""] | int, hidden: Hidden, run: Pass
 ) -> Hidden:
     # The embeddings are already normed, so the first layer has no norm of its own.
     normed = jnp.where(index == 0, hidden, _layer_norm(config, hidden, weights["attention_norm"]))
-    fused = split_heads(linear(normed, weights["query_key_value"]), config.head_size)
-    queries, keys, values = jnp.split(fused, 3, axis=1)
-    thetas = [
-        config.local_rope_theta if local else config.rope_theta for local in config.local_layers
-    ]
-    frequencies = rope_frequencies(jnp.array(thetas, jnp.float32)[index], config.head_size)
-    queries, keys = (rotate(heads, slots.positions, frequencies) for heads in (queries, keys))
-    hidden += linear(merge_heads(attend(queries, keys, values)), weights["output"])
+    queries, keys, values = jnp.split(linear(normed, weights["query_key_value"]), 3, axis=-1)
+    heads = (split_heads(part, config.head_size) for part in (run.narrow(queries), keys, values))
+    attended = merge_heads(run.attend(*heads))
+    hidden = run.narrow(hidden) + linear(attended, weights["output"])
     normed = _layer_norm(config, hidden, weights["mlp_norm"])
     gate, up = jnp.split(linear(normed, weights["gate_up"]), 2, axis=-1)
     return hidden + linear(jax.nn.gelu(gate, approximate=False) * up, weights["down"])
@@ -72,8 +60,7 @@ def head(config: ModelConfig, shared: Layer, hidden: Hidden) -> Float[Array, "ba
     dense = jax.nn.gelu(linear(hidden, shared["head_dense"]), approximate=False)
     normed = _layer_norm(config, dense, shared["head_norm"])
     table = shared["embedding" if config.tied_head else "head"]
-    logits = jnp.einsum("bld,vd->blv", normed, table, preferred_element_type=jnp.float32)
-    return logits + shared["head_bias"]
+    return linear(normed, table, jnp.float32) + shared["head_bias"]
 
 
 def _layer_norm(config: ModelConfig, hidden: Hidden, scale: Float[Array, " width"]) -> Hidden:

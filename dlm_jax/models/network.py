@@ -1,9 +1,10 @@
-"""A network as a pytree: one scan over stacked layers, for either architecture."""
+"""A network as a pytree: one pass over the layers, for either architecture."""
 
 import contextlib
 import dataclasses
+from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,19 +14,16 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dlm_jax.models import attention, fused_attention, modernbert, transformer
 from dlm_jax.models.attention import Heads, Keys
+from dlm_jax.models.cache import Cache
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import Hidden, KeyValues, Layer, Slots
-from dlm_jax.models.weights import Specs, Weights, random_weights
+from dlm_jax.models.layers import Columns, Hidden, KeyValues, Layer, Pass, Slots, take
+from dlm_jax.models.weights import Specs, Weights, WeightSpec, placement, random_weights
 
 _ARCHITECTURES = {"transformer": transformer, "modernbert": modernbert}
+_WORTH_NARROWING = 2  # Columns for each one wanted. A narrowed layer is compiled apart.
 
-
-class Cache(NamedTuple):
-    """Every layer's keys (already rotated) and values. A later pass sees the live slots."""
-
-    keys: Float[Array, "layers batch kv_heads length size"]
-    values: Float[Array, "layers batch kv_heads length size"]
-    slots: Slots
+Index = Int[Array, ""] | int
+LayerStep = Callable[[Hidden, Layer, Index, Columns | None], tuple[Hidden, KeyValues]]
 
 
 def weight_specs(config: ModelConfig) -> Specs:
@@ -46,6 +44,24 @@ class Network:
     def random(cls, config: ModelConfig, mesh: Mesh, key: PRNGKeyArray) -> "Network":
         return cls(random_weights(config, weight_specs(config), mesh, key), config, mesh)
 
+    @classmethod
+    def abstract(
+        cls, config: ModelConfig, mesh: Mesh, dtype: str, kernel: str | None = None
+    ) -> "Network":
+        """With shapes in place of a checkpoint's weights, which is enough to compile."""
+
+        def like(spec: WeightSpec) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct(spec.shape, dtype, sharding=placement(mesh, spec, False))
+
+        specs = weight_specs(config)
+        weights: Weights = {
+            "shared": {name: like(spec) for name, spec in specs["shared"].items()},
+            "layers": {
+                name: (like(spec),) * config.layers for name, spec in specs["layers"].items()
+            },
+        }
+        return cls(weights, config, mesh, kernel)
+
     @property
     def _architecture(self) -> ModuleType:
         return _ARCHITECTURES[self.config.architecture]
@@ -53,6 +69,10 @@ class Network:
     @property
     def on_cpu(self) -> bool:
         return bool(self.mesh.devices.flat[0].platform == "cpu")
+
+    @property
+    def is_stacked(self) -> bool:
+        return not isinstance(self.weights["layers"]["output"], tuple)
 
     def exact_products(self) -> contextlib.AbstractContextManager[object]:
         """Accelerators multiply float32 at lower precision unless told otherwise."""
@@ -65,42 +85,100 @@ class Network:
         return self.weights["shared"]["embedding"][tokens]
 
     def forward(
-        self, embeddings: Hidden, slots: Slots, cache: Cache | None = None, unroll: bool = False
+        self,
+        embeddings: Hidden,
+        slots: Slots,
+        wanted: Columns | None = None,
+        cached: tuple[Cache, Slots] | None = None,
+        unroll: bool = False,
     ) -> tuple[Hidden, Cache]:
-        """Hidden states after the final norm, and this pass's own keys and values.
+        """Final hidden states at the `wanted` columns, and this pass's own keys and values.
 
-        `cache` is only read. Under `jit`, the returned one costs nothing unless it is used.
+        The pass also sees the live slots of `cached`, which is only read. Under `jit`, the returned
+        cache costs nothing unless it is used.
         """
         config, shared = self.config, self.weights["shared"]
+        rotations = [
+            attention.rotation(slots.positions, theta, config.head_size)
+            for theta in (config.rope_theta, config.local_rope_theta)
+            if theta is not None
+        ]
 
         def step(
-            hidden: Hidden, inputs: tuple[Layer, Int[Array, ""], KeyValues | None]
+            hidden: Hidden, weights: Layer, index: Index, wanted: Columns | None
         ) -> tuple[Hidden, KeyValues]:
-            weights, index, stored = inputs
             own: list[KeyValues] = []
+            asking = slots if wanted is None else Slots(*(take(part, wanted) for part in slots))
 
             def attend(queries: Heads, keys: Heads, values: Heads) -> Heads:
-                own.append((keys, values))
-                if config.position_groups and cache is None:
-                    return attention.attend(queries, [_whole_grid(config, weights, keys, values)])
-                sources = [self._source(weights, index, slots, slots, (keys, values))]
-                if cache is not None and stored is not None:
-                    sources.append(self._source(weights, index, slots, cache.slots, stored))
-                elif self.kernel:
-                    return fused_attention.attend(self.kernel, self.mesh, queries, sources[0])
-                return attention.attend(queries, sources)
+                if rotations:
+                    by = rotations[0]
+                    if any(config.local_layers):
+                        by = jnp.where(jnp.array(config.local_layers)[index], rotations[-1], by)
+                    keys = attention.rotate(keys, by)
+                    queries = attention.rotate(queries, by if wanted is None else take(by, wanted))
+                own.append(self._as_cached(keys, values))
+                if cached is not None:
+                    stored = self._as_cached(*cached[0].layer(index))
+                    sources = [(slots, (keys, values)), (cached[1], stored)]
+                    return attention.attend_few(
+                        queries, [self._source(weights, index, asking, *of) for of in sources]
+                    )
+                if config.position_groups and wanted is None:
+                    return attention.attend(queries, _whole_grid(config, weights, keys, values))
+                source = self._source(weights, index, asking, slots, (keys, values))
+                if self.kernel and wanted is None:
+                    return fused_attention.attend(self.kernel, self.mesh, queries, source)
+                return attention.attend(queries, source)
 
-            return self._architecture.layer(config, weights, index, hidden, slots, attend), own[0]
+            run = Pass(attend, wanted)
+            return self._architecture.layer(config, weights, index, hidden, run), own[0]
 
-        stored = None if cache is None else (cache.keys, cache.values)
-        held: KeyValues
-        hidden, held = jax.lax.scan(
-            step,
-            self._architecture.enter(config, shared, embeddings, slots),
-            (self.weights["layers"], jnp.arange(config.layers), stored),
-            unroll=unroll,
-        )
-        return self._architecture.leave(config, shared, hidden), Cache(*held, slots)
+        hidden = self._architecture.enter(config, shared, embeddings, slots)
+        narrows = wanted is not None and wanted.shape[1] * _WORTH_NARROWING <= hidden.shape[1]
+        hidden, cache = self._through_layers(step, hidden, wanted if narrows else None, unroll)
+        if wanted is not None and not narrows:
+            hidden = take(hidden, wanted)
+        return self._architecture.leave(config, shared, hidden), cache
+
+    def _through_layers(
+        self, step: LayerStep, hidden: Hidden, wanted: Columns | None, unroll: bool
+    ) -> tuple[Hidden, Cache]:
+        """Only the last layer can keep to the `wanted` columns: the others feed its keys."""
+        layers, last = self.weights["layers"], self.config.layers - 1
+
+        def run(hidden: Hidden, index: Index, wanted: Columns | None = None) -> Any:
+            return step(hidden, {name: of[index] for name, of in layers.items()}, index, wanted)
+
+        if not self.is_stacked:
+            each = []
+            for index in range(last + 1):
+                hidden, own = run(hidden, index, wanted if index == last else None)
+                each.append(own)
+            return hidden, Cache(*zip(*each, strict=True))
+        if wanted is None:
+            hidden, held = jax.lax.scan(
+                lambda hidden, layer: step(hidden, *layer, None),
+                hidden,
+                (layers, jnp.arange(last + 1)),
+                unroll=unroll,
+            )
+        else:  # By index, because scanning all but the last layer of a stack would copy it.
+            hidden, held = jax.lax.scan(run, hidden, jnp.arange(last))
+            hidden, own = run(hidden, last, wanted)
+            held = jax.tree.map(lambda stack, one: jnp.concatenate([stack, one[None]]), held, own)
+        return hidden, Cache(*(stack.swapaxes(0, 1) for stack in held))
+
+    def _as_cached(self, keys: Heads, values: Heads) -> KeyValues:
+        """Its own inverse. A CPU copies an operand whose summed axis is not last; a TPU would copy
+        a transposed cache back."""
+        return keys, values.swapaxes(2, 3) if self.on_cpu else values
+
+    def cache_shapes(self, batch: int, length: int) -> Cache:
+        """The shapes and shardings of a cache. They follow from the weights' arrangement."""
+        tokens = jax.ShapeDtypeStruct((batch, length), jnp.int32)
+        like: Cache = jax.eval_shape(_cache_of, self, tokens)
+        return like.placed_on(self.mesh)
 
     def head(self, hidden: Hidden) -> Float[Array, "batch length vocab"]:
         """Float32 logits, unshifted."""
@@ -108,7 +186,7 @@ class Network:
         return logits
 
     def _source(
-        self, weights: Layer, index: Int[Array, ""], queries: Slots, keys: Slots, held: KeyValues
+        self, weights: Layer, index: Index, queries: Slots, keys: Slots, held: KeyValues
     ) -> Keys:
         """Keys and values, with the mask and bias that hold between these two sets of slots."""
         config = self.config
@@ -124,6 +202,10 @@ class Network:
         combinations = jnp.asarray(_shared_groups(config))
         between = combinations[queries.positions[:, :, None], keys.positions[:, None, :]]
         return Keys(*held, visible, weights["group_bias"][:, between].swapaxes(0, 1))
+
+
+def _cache_of(network: Network, tokens: Int[Array, "batch length"]) -> Cache:
+    return network.forward(network.embed(tokens), Slots(tokens, tokens > 0))[1]
 
 
 def _whole_grid(config: ModelConfig, weights: Layer, keys: Heads, values: Heads) -> Keys:

@@ -1,15 +1,16 @@
 """The pre-norm Llama block: LLaDA, Dream, causal Llama and Qwen2, and our small models."""
 
-from collections.abc import Callable
-
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
-from dlm_jax.models.attention import Heads, rope_frequencies, rotate
+from dlm_jax.models.attention import Heads
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import Hidden, Layer, Slots, linear, merge_heads, split_heads
+from dlm_jax.models.layers import Hidden, Layer, Pass, Slots, linear, merge_heads, split_heads
 from dlm_jax.models.weights import Specs, WeightSpec, bias, matrix, norm_scale, normal
+
+_PROJECTIONS = ("query", "key", "value")
+FUSED_AXES = {"query_key_value": ("kv_heads", None, None), "gate_up": (None, "mlp", None)}
 
 
 def specs(config: ModelConfig) -> Specs:
@@ -58,29 +59,43 @@ def enter(config: ModelConfig, shared: Layer, embeddings: Hidden, slots: Slots) 
 
 
 def layer(
-    config: ModelConfig,
-    weights: Layer,
-    index: Int[Array, ""],
-    hidden: Hidden,
-    slots: Slots,
-    attend: Callable[[Heads, Heads, Heads], Heads],
+    config: ModelConfig, weights: Layer, index: Int[Array, ""] | int, hidden: Hidden, run: Pass
 ) -> Hidden:
     normed = _rms_norm(config, hidden, weights["attention_norm"])
+    attended = merge_heads(run.attend(*_heads(config, weights, normed, run)))
+    hidden = run.narrow(hidden) + linear(attended, weights["output"])
 
-    def project(name: str) -> Heads:
-        features = linear(normed, weights[name])
-        if config.qkv_bias:
-            features += weights[f"{name}_bias"]
-        heads = split_heads(features, config.head_size)
-        if name == "value" or config.rope_theta is None:
-            return heads
-        return rotate(heads, slots.positions, rope_frequencies(config.rope_theta, config.head_size))
-
-    attended = attend(project("query"), project("key"), project("value"))
-    hidden += linear(merge_heads(attended), weights["output"])
     normed = _rms_norm(config, hidden, weights["mlp_norm"])
-    gated = jax.nn.silu(linear(normed, weights["gate"])) * linear(normed, weights["up"])
-    return hidden + linear(gated, weights["down"])
+    if "gate_up" in weights:
+        gate, up = jnp.unstack(linear(normed, weights["gate_up"]), axis=2)
+    else:
+        gate, up = linear(normed, weights["gate"]), linear(normed, weights["up"])
+    return hidden + linear(jax.nn.silu(gate) * up, weights["down"])
+
+
+def fuse(config: ModelConfig, weights: Layer) -> Layer:
+    """Join the projections that share an input, along axes that no mesh splits."""
+    rest = dict(weights)
+    kv_heads = len(weights["key"]) // config.head_size
+    by_group = [rest.pop(name).reshape(kv_heads, -1, config.width) for name in _PROJECTIONS]
+    gate_up = jnp.stack([rest.pop("gate"), rest.pop("up")])
+    return rest | {"query_key_value": jnp.concatenate(by_group, axis=1), "gate_up": gate_up}
+
+
+def _heads(config: ModelConfig, weights: Layer, normed: Hidden, run: Pass) -> list[Heads]:
+    size = config.head_size
+    if "query_key_value" in weights:
+        fused = linear(normed, weights["query_key_value"])
+        parts = jnp.split(fused, [fused.shape[-1] - 2 * size, fused.shape[-1] - size], axis=-1)
+        features = [part.reshape(*normed.shape[:2], -1) for part in parts]
+        features[0] = run.narrow(features[0])
+    else:
+        features = [linear(run.narrow(normed), weights["query"])]
+        features += [linear(normed, weights["key"]), linear(normed, weights["value"])]
+    if config.qkv_bias:
+        biases = [weights[f"{name}_bias"] for name in _PROJECTIONS]
+        features = [part + offset for part, offset in zip(features, biases, strict=True)]
+    return [split_heads(part, size) for part in features]
 
 
 def leave(config: ModelConfig, shared: Layer, hidden: Hidden) -> Hidden:
@@ -89,7 +104,7 @@ def leave(config: ModelConfig, shared: Layer, hidden: Hidden) -> Hidden:
 
 def head(config: ModelConfig, shared: Layer, hidden: Hidden) -> Float[Array, "batch length vocab"]:
     table = shared["embedding" if config.tied_head else "head"]
-    return jnp.einsum("bld,vd->blv", hidden, table, preferred_element_type=jnp.float32)
+    return linear(hidden, table, jnp.float32)
 
 
 def _rms_norm(config: ModelConfig, hidden: Hidden, scale: Float[Array, " width"]) -> Hidden:

@@ -1,7 +1,7 @@
 """Weights as data, described once so that loading, sharding and initialising cannot disagree."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,9 @@ from dlm_jax.models.config import ModelConfig
 
 Initializer = Callable[[PRNGKeyArray, tuple[int, ...]], Float[Array, "..."]]
 
-Weights = dict[str, dict[str, Float[Array, "..."]]]
-"""Two groups: "shared", and "layers", whose arrays are stacked on a leading layer axis."""
+Weights = dict[str, dict[str, Any]]
+"""Two groups: "shared" holds arrays; "layers" holds, for each name, one array stacked on a leading
+layer axis, or a tuple with an array for each layer."""
 
 
 class WeightSpec(NamedTuple):
@@ -46,8 +47,8 @@ def bias(width: int, axis: str) -> WeightSpec:
     return WeightSpec((width,), (axis,), normal(0.0))
 
 
-def placement(config: ModelConfig, mesh: Mesh, spec: WeightSpec, stacked: bool) -> NamedSharding:
-    return sharding.partition(mesh, (None,) * stacked + spec.axes, config.axis_counts)
+def placement(mesh: Mesh, spec: WeightSpec, stacked: bool) -> NamedSharding:
+    return sharding.partition(mesh, (None,) * stacked + spec.axes, (1,) * stacked + spec.shape)
 
 
 def random_weights(config: ModelConfig, specs: Specs, mesh: Mesh, key: PRNGKeyArray) -> Weights:
@@ -63,7 +64,7 @@ def random_weights(config: ModelConfig, specs: Specs, mesh: Mesh, key: PRNGKeyAr
         return weights
 
     placements = {
-        group: {name: placement(config, mesh, spec, group == "layers") for name, spec in of.items()}
+        group: {name: placement(mesh, spec, group == "layers") for name, spec in of.items()}
         for group, of in specs.items()
     }
     weights: Weights = jax.jit(draw, out_shardings=placements)(key)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dlm_jax import sharding, storage
-from dlm_jax.checkpoints.model import describe, fingerprint, load
+from dlm_jax.checkpoints.model import describe, fingerprint, load_as_stored
 from dlm_jax.decoding.generation import Request, check_requests, stream
 from dlm_jax.runs import folder as run_folder
 from dlm_jax.runs.experiment import Experiment
@@ -36,9 +36,10 @@ def evaluate(config: Json, name: str, out: Path | None, progress: Progress) -> P
     for sampler in samplers:
         check_requests(description.config, requests, sampler)
 
-    model = load(experiment.model, experiment.dtype, mesh)
+    model = load_as_stored(experiment.model, experiment.dtype, mesh)
     data = hashlib.sha256(json.dumps([examples, prompts]).encode()).hexdigest()[:16]
     fingerprints = {"model": fingerprint(model), "data": data}
+    model = model.arranged()
     identity = run_folder.Identity(experiment.resolved(), fingerprints, _FREE_KEYS)
     folder = out or run_folder.default_folder(name, identity)
 

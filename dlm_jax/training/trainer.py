@@ -146,7 +146,7 @@ def _compile_update(
 
     placements = jax.tree.map(lambda leaf: leaf.sharding, like)
     compiled = jax.jit(update, donate_argnums=0, out_shardings=(placements, None))
-    by_pass = sharding.partition(mesh, (None, "batch"), {"batch": rows_per_pass})
+    by_pass = sharding.partition(mesh, (None, "batch"), (1, rows_per_pass))
 
     def split_and_update(state: State, batch: PyTree) -> tuple[State, Float[Array, ""]]:
         passes = jax.tree.map(lambda rows: rows.reshape(-1, rows_per_pass, *rows.shape[1:]), batch)

@@ -11,7 +11,7 @@ import pytest
 import dlm_jax
 from dlm_jax import UserError
 from dlm_jax.checkpoints import orbax_store
-from dlm_jax.checkpoints.model import fingerprint
+from dlm_jax.checkpoints.model import fingerprint, load_as_stored
 from tests.support import tiny
 
 SHARD = "model-00002-of-00002.safetensors"
@@ -38,19 +38,20 @@ def test_convert_then_export_gives_back_every_file_bit_for_bit(
 ):
     monkeypatch.setattr(orbax_store, "PART_BYTES", 30_000)
     converted = dlm_jax.convert(checkpoint(family), tmp_path / "converted")
-    loaded = dlm_jax.load(converted, "float32", (2, 4))
+    loaded = load_as_stored(converted, "float32", (2, 4))
+    original = load_as_stored(checkpoint(family), "float32", (1, 1))
 
     assert len(list((converted / "weights").iterdir())) > 1
     assert not list(converted.rglob("*.py"))
     stored = b"".join(path.read_bytes() for path in converted.rglob("*") if path.is_file())
     assert str(tmp_path).encode() not in stored
-    assert same_weights(loaded, model(family))
-    assert fingerprint(loaded) == fingerprint(model(family))
+    assert same_weights(loaded, original)
+    assert fingerprint(loaded) == fingerprint(original)
     assert loaded.config == model(family).config
     assert files(dlm_jax.export(converted, tmp_path / "back")) == files(checkpoint(family))
 
 
-def test_weights_land_sharded_and_heads_that_do_not_divide_are_replicated(model):
+def test_weights_land_sharded_and_each_device_holds_one_whole_key_head(model):
     weights = model("dream", (2, 4)).network.weights
 
     def piece(array):
@@ -58,7 +59,7 @@ def test_weights_land_sharded_and_heads_that_do_not_divide_are_replicated(model)
 
     assert piece(weights["layers"]["query"]) == (3, 8, 32)
     assert piece(weights["layers"]["down"]) == (3, 32, 12)
-    assert piece(weights["layers"]["key"]) == (3, 16, 32)
+    assert piece(weights["layers"]["key"]) == (3, 8, 32)
     assert piece(weights["shared"]["head"]) == (66, 32)
 
 
@@ -66,11 +67,16 @@ def test_the_dtype_defaults_to_the_checkpoints(checkpoint):
     assert dlm_jax.load(checkpoint("llada")).dtype == "bfloat16"
 
 
-def test_one_changed_weight_changes_the_fingerprint(source, model):
+def test_one_changed_weight_changes_the_fingerprint(source):
+    before = fingerprint(load_as_stored(source, "float32", (1, 1)))
     weights = tiny.weights("llada")
     weights[GATE][3, 4] *= -1
     tiny.write_shards(source, weights)
-    assert fingerprint(dlm_jax.load(source, "float32", (1, 1))) != fingerprint(model("llada"))
+    assert fingerprint(load_as_stored(source, "float32", (1, 1))) != before
+
+
+def test_the_shipped_model_has_the_fingerprint_that_stored_runs_know_it_by():
+    assert fingerprint(load_as_stored("sudoku_small", "float32", (1, 1))) == "48f503aa40b422f6"
 
 
 def test_a_stored_head_is_used_even_if_the_config_ties_it(source, model):

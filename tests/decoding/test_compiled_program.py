@@ -1,37 +1,29 @@
 """What the compiled loop holds and does not hold."""
 
-import dataclasses
 import re
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from dlm_jax import Sampler, Threshold, generate, sharding
-from dlm_jax.decoding import loop
-from dlm_jax.decoding.canvas import layout_for, new_row
+from dlm_jax.decoding import batching, predict
+from dlm_jax.decoding.canvas import layout_for
+from dlm_jax.models import arrangement
+from dlm_jax.models.arrangement import Arrangement
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.network import Network, weight_specs
+from dlm_jax.models.network import Network
+from tests.support import programs
+from tools.benchmark.workloads import SHAPES
 
 
-def abstract(sampler, prompt_length, batch, dtype="float32", kernel=None, mesh=(1, 1), **sizes):
-    """The arguments of the loop, with shapes in place of weights."""
+def traced(sampler, prompt, batch, dtype="float32", kernel=None, mesh=(1, 1), how=None, **sizes):
     shape = {"width": 64, "layers": 2, "heads": 2, "kv_heads": 2, "head_size": 32, "mlp_width": 64}
-    shape |= {"vocab_size": 256} | sizes
-    config = ModelConfig(**shape, max_length=4096, rope_theta=1e4, mask_id=0)
-    weights = {
-        group: {
-            name: jax.ShapeDtypeStruct((config.layers,) * (group == "layers") + spec.shape, dtype)
-            for name, spec in specs.items()
-        }
-        for group, specs in weight_specs(config).items()
-    }
-    network = Network(weights, config, sharding.make_mesh(mesh), kernel)
-    layout = layout_for(prompt_length, False, sampler.length, sampler.block_length, 4096)
-    row = new_row([1] * prompt_length, 0, np.zeros(2, np.uint32), layout)
-    canvas = jax.tree.map(lambda field: np.stack([field] * batch), row)
-    return network, loop.method_of(sampler), canvas, layout
+    shape |= {"vocab_size": 256, "max_length": 4096, "rope_theta": 1e4, "mask_id": 0} | sizes
+    stored = Network.abstract(ModelConfig(**shape), sharding.make_mesh(mesh), dtype, kernel)
+    layout = layout_for(prompt, False, sampler.length, sampler.block_length, 4096)
+    return batching.trace(arrangement.abstract(stored, how), sampler, layout, batch)
 
 
 @pytest.mark.parametrize("cache", ["none", "dual"])
@@ -59,50 +51,82 @@ def test_a_sweep_compiles_once(model, cache):
     assert len(compiled) == first
 
 
-def test_logits_exist_only_for_the_active_block():
-    sampler = Sampler(Threshold(), length=256, block_length=32, temperature=1.0)
-    program = loop.advance.lower(*abstract(sampler, 1024, 8, vocab_size=126_464)).as_text()
+@pytest.mark.parametrize(("block", "most"), [(32, 8 * 32), (None, predict.MOST_LOGITS // 126_464)])
+def test_logits_exist_only_for_the_active_block_or_a_slice_of_it(block, most):
+    sampler = Sampler(Threshold(), length=512, block_length=block, temperature=1.0)
+    program = traced(sampler, 1024, 8, vocab_size=126_464).lower().as_text()
     shapes = set(re.findall(r"tensor<([\dx]+)x126464x", program))
 
-    assert "8x32" in shapes
-    assert max(np.prod([int(size) for size in shape.split("x")]) for shape in shapes) == 8 * 32
+    assert most / 2 < max(np.prod(list(map(int, shape.split("x")))) for shape in shapes) <= most
 
 
-@pytest.mark.parametrize("window", [8, 32])
-def test_the_cache_is_never_copied(window):
+def test_the_last_layer_runs_its_queries_and_mlp_on_the_block_alone():
+    sampler = Sampler(Threshold(), length=32, block_length=8)
+    sizes = {"layers": 3, "mlp_width": 72, "heads": 5, "kv_heads": 1}
+    program = traced(sampler, 96, 1, how=Arrangement(False, False), **sizes).lower().as_text()
+    products = re.findall(r"dot_general.*-> tensor<(\d+x\d+)xf32>", program)
+
+    assert (products.count("128x72"), products.count("8x72")) == (4, 2)
+    assert (products.count("128x160"), products.count("8x160")) == (2, 1)
+
+
+def test_fused_projections_make_four_products_a_layer():
+    sampler = Sampler(Threshold(), length=32)
+
+    def products(fused):
+        program = traced(sampler, 8, 1, how=Arrangement(False, fused)).lower().as_text()
+        return program.count("dot_general")
+
+    assert products(fused=False) - products(fused=True) == 2 * (7 - 4)
+
+
+@pytest.mark.parametrize("cache", ["dual", "prefix"])
+def test_neither_weights_nor_cache_are_copied_at_the_benchmarks_width(cache):
+    sampler = Sampler(Threshold(), length=64, block_length=32, cache=cache)
+    sizes = vars(SHAPES["small"]) | {"layers": 2}
+    compiled = traced(sampler, 352, 3, **sizes).lower().compile()
+    made = programs.arrays_made(compiled.as_text())
+    weights = {(512, 512), (1536, 512), (512, 1536), (4096, 512)}
+    stored = {(3, 4, 448, 128), (3, 4, 128, 448)}
+
+    assert not [name for name, shape in made if shape in weights]
+    written = [name for name, shape in made if shape in stored]
+    assert len(written) == 4 and all("dynamic-update-slice" in name for name in written)
+    assert compiled.memory_analysis().alias_size_in_bytes == 4 * np.prod(max(stored)) * 4
+
+
+def test_a_stacked_cache_is_updated_in_place():
     sampler = Sampler(Threshold(), length=32, block_length=8, cache="dual")
-    arguments = abstract(sampler, 512, 2, layers=32)
-    _, cache = loop.refresh.eval_shape(*arguments)
-    size = 2 * 4 * np.prod(cache.keys.shape)
-
-    advance = loop.advance.lower(*arguments, cache, window).compile().memory_analysis()
-    assert advance.temp_size_in_bytes + advance.output_size_in_bytes < size / 4
+    memory = traced(sampler, 96, 16, layers=32).lower().compile().memory_analysis()
+    assert memory.temp_size_in_bytes < memory.alias_size_in_bytes / 4
 
 
-def test_refreshing_holds_one_cache():
-    sampler = Sampler(Threshold(), length=32, block_length=8, cache="dual")
-    refresh = loop.refresh.lower(*abstract(sampler, 96, 2, layers=64)).compile().memory_analysis()
-    assert refresh.temp_size_in_bytes < refresh.output_size_in_bytes / 4
+@pytest.mark.parametrize("cache", ["none", "dual"])
+def test_rows_of_a_data_parallel_step_stay_on_their_devices(cache):
+    settings = {"temperature": 1.0, "guidance": 1.0, "cache": cache}
+    sampler = Sampler(Threshold(), length=8, block_length=4, **settings)
+    program = traced(sampler, 8, 16, mesh=(8, 1)).lower().compile().as_text()
 
-
-def test_rows_of_a_data_parallel_step_stay_on_their_devices():
-    sampler = Sampler(Threshold(), length=8, block_length=4, temperature=1.0, guidance=1.0)
-    network, method, canvas, layout = abstract(sampler, 8, 8, mesh=(8, 1))
-    canvas = jax.device_put(canvas, sharding.by_rows(network.mesh))
-    program = loop.advance.lower(network, method, canvas, layout).compile().as_text()
-
-    assert "all-reduce" in program  # The count of unfinished rows.
+    assert "all-reduce" in program  # Whether any row is unfinished.
     assert not re.search("all-gather|all-to-all|collective-permute", program)
 
 
-def test_the_loop_lowers_for_a_tpu_with_splash_attention():
-    sampler = Sampler(Threshold(), length=32, block_length=8)
-    arguments = abstract(sampler, 40, 2, jnp.bfloat16, "splash", head_size=128, heads=4)
-    exported = loop.advance.trace(*arguments).lower(lowering_platforms=("tpu",))
-    assert "tpu_custom_call" in exported.as_text()
+@pytest.mark.parametrize("shape", ["llada-8b", "dream-7b"])
+@pytest.mark.parametrize(
+    ("platform", "kernel", "call"),
+    [("tpu", "splash", "tpu_custom_call"), ("cuda", "cudnn", "fmha")],
+)
+def test_the_real_shapes_lower_for_accelerators(monkeypatch, shape, platform, kernel, call):
+    # As on an H100. JAX asks the driver for these while it traces.
+    monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91_000)
+    monkeypatch.setattr(cudnn, "check_compute_capability", lambda least: True)
+    monkeypatch.setattr(cudnn, "is_cuda_compute_capability_equal", lambda to: to == "9.0")
+    monkeypatch.setattr(Network, "on_cpu", False)
+    sampler = Sampler(Threshold(), length=256, block_length=32, cache="dual")
+    how, sizes = Arrangement(stacked=platform == "tpu", fused=True), vars(SHAPES[shape])
+    program = traced(sampler, 512, 8, "bfloat16", kernel, how=how, **sizes | {"layers": 3})
+    text = program.lower(lowering_platforms=(platform,)).as_text()
 
-
-def test_a_bfloat16_model_keeps_a_bfloat16_cache():
-    sampler = dataclasses.replace(Sampler(Threshold(), length=8), cache="prefix")
-    _, cache = loop.refresh.eval_shape(*abstract(sampler, 8, 1, jnp.bfloat16))
-    assert cache.keys.dtype == cache.values.dtype == jnp.bfloat16
+    assert call in text.lower()
+    assert "callback" not in text
+    assert {like.dtype.name for like in jax.tree.leaves(program.out_info[1])} == {"bfloat16"}

@@ -68,9 +68,10 @@ def test_cached_logits(reference, cache):
     def cached_logits(network):
         slots = slots_of(jnp.ones(first.shape, bool))
         _, store = network.forward(network.embed(first), slots)
-        store = store._replace(slots=slots._replace(live=slots.live.at[:, window].set(False)))
+        cached = store, slots._replace(live=slots.live.at[:, window].set(False))
         own = Slots(*(part[:, window] for part in slots))
-        return network.head(network.forward(network.embed(second[:, window]), own, store)[0])
+        hidden, _ = network.forward(network.embed(second[:, window]), own, None, cached)
+        return network.head(hidden)
 
     logits = cached_logits(model.network)[:, : end - start]
     assert abs(logits - stored[f"cache_{cache}_logits"]).max() < 3e-4

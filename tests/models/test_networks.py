@@ -52,7 +52,7 @@ def test_fused_attention_matches_plain_with_padding_and_grouped_heads(kernel):
     source = attention.Keys(keys, values, live[:, None])
 
     fused = jax.jit(lambda: fused_attention.attend(kernel, make_mesh((2, 2)), queries, source))()
-    error = np.asarray(fused) - attention.attend(queries, [source])
+    error = np.asarray(fused) - attention.attend(queries, source)
     assert abs(error.swapaxes(1, 2)[live]).max() < 1e-5
 
 
@@ -107,10 +107,10 @@ def test_a_window_over_a_fresh_cache_repeats_the_full_pass(grid, model):
     def error(network):
         tokens, slots = jnp.arange(6)[None], slots_of(jnp.ones((1, 6), bool))
         full, cache = network.forward(network.embed(tokens), slots)
-        cache = cache._replace(slots=slots._replace(live=slots.positions < 5))
+        cached = cache, slots._replace(live=slots.positions < 5)
         window = Slots(slots.positions[:, 5:], slots.live[:, 5:])
         return abs(
-            network.forward(network.embed(tokens[:, 5:]), window, cache)[0] - full[:, 5:]
+            network.forward(network.embed(tokens[:, 5:]), window, None, cached)[0] - full[:, 5:]
         ).max()
 
     assert error(grid) < 1e-5

@@ -12,8 +12,10 @@ import numpy as np
 
 from dlm_jax.checkpoints.model import Model
 from dlm_jax.checkpoints.tokenizer import Tokenizer, write_character_tokenizer
+from dlm_jax.models.cache import Cache
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.network import Cache, Network
+from dlm_jax.models.layers import take
+from dlm_jax.models.network import Network
 from dlm_jax.sharding import make_mesh
 
 ALPHABET = "_$abc79"
@@ -32,9 +34,9 @@ class Stub(Network):
     def embed(self, tokens):
         return tokens
 
-    def forward(self, tokens, slots, cache=None):
+    def forward(self, tokens, slots, wanted=None, cached=None):
         logits = self.logits_of(self.weights["shared"]["embedding"], tokens, slots)
-        return logits, Cache(jnp.zeros(()), jnp.zeros(()), slots)
+        return logits if wanted is None else take(logits, wanted), Cache((), ())
 
     def head(self, hidden):
         return hidden

@@ -1,0 +1,120 @@
+"""Laying a checkpoint's weights out for decoding on a mesh. The function computed is the same."""
+
+import dataclasses
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+from jaxtyping import Array
+
+from dlm_jax import sharding
+from dlm_jax.models import transformer
+from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.layers import Layer
+from dlm_jax.models.network import Network, weight_specs
+
+_SMALL_LAYER = 2**18  # Weights. Copying so few costs less than compiling each layer apart.
+
+
+class Arrangement(NamedTuple):
+    stacked: bool
+    """Stacked layers are scanned, so they compile once. But only a TPU multiplies by a layer where
+    it lies in its stack; other devices copy it out first, on every call."""
+    fused: bool
+    """Four products in a layer instead of seven. That saves kernel launches, which a CPU lacks."""
+
+
+def arrangement_for(config: ModelConfig, mesh: Mesh) -> Arrangement:
+    platform = mesh.devices.flat[0].platform
+    size = sum(math.prod(spec.shape) for spec in weight_specs(config)["layers"].values())
+    return Arrangement(stacked=platform == "tpu" or size < _SMALL_LAYER, fused=platform != "cpu")
+
+
+def arrange(network: Network, arrangement: Arrangement | None = None) -> Network:
+    """`network` has a tuple of layers under each name. It is emptied, so nothing is held twice."""
+    config, mesh, stored = network.config, network.mesh, network.weights["layers"]
+    stacked, fused = arrangement or arrangement_for(config, mesh)
+    layers = [{name: of[index] for name, of in stored.items()} for index in range(config.layers)]
+    stored.clear()
+    if fused or _copies_of_keys(config, mesh) > 1:
+        for index in range(config.layers):
+            layers[index] = jax.block_until_ready(arrange_layer(config, mesh, fused, layers[index]))
+
+    def gather(name: str) -> Array | tuple[Array, ...]:
+        each = tuple(layer.pop(name) for layer in layers)
+        return jax.block_until_ready(_stack(mesh, _axes(config)[name], each)) if stacked else each
+
+    arranged = {name: gather(name) for name in list(layers[0])}
+    return dataclasses.replace(network, weights=network.weights | {"layers": arranged})
+
+
+def abstract(network: Network, arrangement: Arrangement | None = None) -> Network:
+    """What `arrange` gives, for a network whose weights are only shapes."""
+    config, mesh = network.config, network.mesh
+    stacked, fused = arrangement or arrangement_for(config, mesh)
+    first = {name: of[0] for name, of in network.weights["layers"].items()}
+
+    def each(name: str, like: Array) -> jax.ShapeDtypeStruct | tuple[jax.ShapeDtypeStruct, ...]:
+        shape = (config.layers,) * stacked + like.shape
+        placement = sharding.partition(mesh, (None,) * stacked + _axes(config)[name], shape)
+        array = jax.ShapeDtypeStruct(shape, like.dtype, sharding=placement)
+        return array if stacked else (array,) * config.layers
+
+    layer = arrange_layer.eval_shape(config, mesh, fused, first)
+    arranged = {name: each(name, like) for name, like in layer.items()}
+    return dataclasses.replace(network, weights=network.weights | {"layers": arranged})
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def arrange_layer(config: ModelConfig, mesh: Mesh, fused: bool, layer: Layer) -> Layer:
+    if config.architecture != "transformer":
+        return layer
+    axes, copies = _axes(config), _copies_of_keys(config, mesh)
+    layer = {name: _regroup(config, copies, axes[name], weight) for name, weight in layer.items()}
+    layer = transformer.fuse(config, layer) if fused else layer
+    return {name: _placed(mesh, axes[name], weight) for name, weight in layer.items()}
+
+
+def _copies_of_keys(config: ModelConfig, mesh: Mesh) -> int:
+    """How often each key/value head must be repeated for every device to hold whole ones."""
+    width: int = mesh.shape["model"]
+    return width // math.gcd(width, config.kv_heads)
+
+
+def _regroup(
+    config: ModelConfig, copies: int, axes: tuple[str | None, ...], weight: Array
+) -> Array:
+    """Repeat each key/value head, and deal its query heads among the copies.
+
+    Heads of zeros even the groups out: on 8 devices, Dream's 4 groups of 7 become 8 groups of 4.
+    """
+    for axis, name in enumerate(axes):
+        if name in ("heads", "kv_heads") and copies > 1:
+            front = jnp.moveaxis(weight, axis, 0)
+            group = config.heads // config.kv_heads if name == "heads" else 1
+            heads = front.reshape(config.kv_heads, group, -1)
+            if name == "heads":
+                heads = jnp.pad(heads, ((0, 0), (0, -group % copies), (0, 0)))
+            else:
+                heads = jnp.repeat(heads, copies, axis=1)
+            weight = jnp.moveaxis(heads.reshape(-1, *front.shape[1:]), 0, axis)
+    return weight
+
+
+def _axes(config: ModelConfig) -> dict[str, tuple[str | None, ...]]:
+    stored = {name: spec.axes for name, spec in weight_specs(config)["layers"].items()}
+    return {**transformer.FUSED_AXES, **stored}
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _stack(mesh: Mesh, axes: tuple[str | None, ...], each: tuple[Array, ...]) -> Array:
+    return _placed(mesh, (None, *axes), jnp.stack(each))
+
+
+def _placed(mesh: Mesh, axes: tuple[str | None, ...], weight: Array) -> Array:
+    placement = sharding.partition(mesh, axes, weight.shape)
+    placed: Array = jax.lax.with_sharding_constraint(weight, placement)
+    return placed

@@ -1,0 +1,1 @@
+"""Decoding speed, beside PyTorch and beside the hardware's limit. See docs/performance.md."""

@@ -1,0 +1,150 @@
+"""The same decode in PyTorch, on stock `transformers` modules.
+
+It is meant to be hard to beat: fused attention with no mask, a cache updated in place, logits for
+the active block only, and no wait for the device inside the loop.
+"""
+
+import inspect
+import time
+
+import numpy as np
+import torch
+import transformers
+from jaxtyping import Int
+
+from tools.benchmark.workloads import Work
+
+_NAMES = {
+    "embedding": "model.embed_tokens.weight",
+    "final_norm": "model.norm.weight",
+    "head": "lm_head.weight",
+    "attention_norm": "input_layernorm.weight",
+    "query": "self_attn.q_proj.weight",
+    "key": "self_attn.k_proj.weight",
+    "value": "self_attn.v_proj.weight",
+    "query_bias": "self_attn.q_proj.bias",
+    "key_bias": "self_attn.k_proj.bias",
+    "value_bias": "self_attn.v_proj.bias",
+    "output": "self_attn.o_proj.weight",
+    "mlp_norm": "post_attention_layernorm.weight",
+    "gate": "mlp.gate_proj.weight",
+    "up": "mlp.up_proj.weight",
+    "down": "mlp.down_proj.weight",
+}
+
+
+class _Cache:
+    """Keys and values of the whole canvas. A pass overwrites its own columns and sees all."""
+
+    def __init__(self, work: Work, like: torch.Tensor) -> None:
+        config = work.config
+        shape = (work.batch, config.kv_heads, work.prompt + work.response, config.head_size)
+        self.keys = [like.new_zeros(shape) for _ in range(config.layers)]
+        self.values = [like.new_zeros(shape) for _ in range(config.layers)]
+        self.columns = like.new_zeros(0)
+        for tensor in (*self.keys, *self.values):
+            torch._dynamo.mark_static_address(tensor)  # Or CUDA graphs would be skipped.
+
+    def update(
+        self, keys: torch.Tensor, values: torch.Tensor, layer: int, *_: object, **__: object
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        return (
+            self.keys[layer].index_copy_(2, self.columns, keys),
+            self.values[layer].index_copy_(2, self.columns, values),
+        )
+
+
+class Peer:
+    def __init__(self, work: Work, compiled: bool) -> None:
+        self.work = work
+        self.device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self.model = _stock_model(work, self.device)
+        self.cache = None if work.cache == "none" else _Cache(work, self.model.lm_head.weight)
+        # The layers' name for their cache changed within transformers 5.
+        arguments = inspect.signature(self.model.model.layers[0].forward).parameters
+        self.caching = {"cache" if "cache" in arguments else "past_key_values": self.cache}
+        self.predict = self._predict
+        if compiled:
+            mode = "reduce-overhead" if self.device.type == "cuda" else None
+            # A prefix window has a new length in every block.
+            dynamic = None if work.cache == "prefix" else False
+            self.predict = torch.compile(self._predict, mode=mode, dynamic=dynamic)
+
+    def decode(self, steps: int) -> Int[np.ndarray, "batch response"]:
+        work = self.work
+        length, shift = work.prompt + work.response, int(work.config.shifted)
+        columns = torch.arange(length, device=self.device)
+        tokens = torch.full((work.batch, length), work.config.mask_id, device=self.device)
+        tokens[:, : work.prompt] = torch.as_tensor(work.prompts())
+        for start in range(work.prompt, length, work.block):
+            block = tokens[:, start : start + work.block]
+            cached = slice(start - shift, start + work.block if work.cache == "dual" else length)
+            left = work.block
+            for step in range(steps):
+                window = cached if step and self.cache else slice(0, length)
+                read = columns[start : start + work.block] - shift - window.start
+                with torch.no_grad():
+                    confidence, candidates = self.predict(
+                        tokens[:, window].contiguous(), columns[window].clone(), read
+                    )
+                count = -(-left // (steps - step))
+                chosen = confidence.where(block == work.config.mask_id, -1.0).topk(count).indices
+                block.scatter_(1, chosen, candidates.gather(1, chosen))
+                left -= count
+        response: np.ndarray = tokens[:, work.prompt :].cpu().numpy()
+        return response
+
+    def _predict(
+        self, tokens: torch.Tensor, columns: torch.Tensor, read: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        if self.cache:
+            self.cache.columns = columns
+        body = self.model.model
+        hidden = body.embed_tokens(tokens)
+        rotation = body.rotary_emb(hidden, columns[None])
+        for layer in body.layers:
+            hidden = layer(hidden, position_embeddings=rotation, is_causal=False, **self.caching)
+        probabilities = self.model.lm_head(body.norm(hidden[:, read])).float().softmax(-1)
+        probabilities[..., self.work.config.mask_id] = 0
+        confidence, candidates = probabilities.max(-1)
+        return confidence, candidates
+
+    def matmul_rate(self, size: int) -> float:
+        matrix = self.model.lm_head.weight.new_empty(size, size).normal_()
+        seconds = []
+        for _ in range(6):
+            start = time.perf_counter()
+            (matrix @ matrix)[0, 0].item()
+            seconds.append(time.perf_counter() - start)
+        return 2 * size**3 / float(np.median(seconds[1:]))
+
+    def peak_device_bytes(self) -> int | None:
+        return int(torch.cuda.max_memory_allocated()) if self.device.type == "cuda" else None
+
+
+def _stock_model(work: Work, device: torch.device) -> "transformers.PreTrainedModel":
+    """LLaDA is Llama, and Dream is Qwen2, without the causal mask."""
+    config = work.config
+    settings = transformers.AutoConfig.for_model(
+        "qwen2" if config.qkv_bias else "llama",
+        hidden_size=config.width,
+        num_hidden_layers=config.layers,
+        num_attention_heads=config.heads,
+        num_key_value_heads=config.kv_heads,
+        intermediate_size=config.mlp_width,
+        vocab_size=config.vocab_size,
+        rope_theta=config.rope_theta,
+        rms_norm_eps=config.norm_epsilon,
+        tie_word_embeddings=False,
+    )
+    dtype = getattr(torch, work.dtype)
+    with device:
+        model = transformers.AutoModelForCausalLM.from_config(
+            settings, dtype=dtype, attn_implementation="sdpa"
+        )
+    model.requires_grad_(False).eval()
+    for name, layer, values in work.tensors():
+        prefix = "" if layer is None else f"model.layers.{layer}."
+        raw = torch.from_numpy(values.view(np.uint8)).view(dtype)  # torch reads no NumPy bfloat16.
+        model.get_parameter(prefix + _NAMES[name]).copy_(raw)
+    return model

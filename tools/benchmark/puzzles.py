@@ -1,0 +1,59 @@
+"""Continuous batching under real confidences: Sudokus, which take from 1 call to 60."""
+
+import random
+import time
+from typing import NamedTuple
+
+import jax
+
+from dlm_jax import Sampler, Threshold, load
+from dlm_jax.checkpoints.model import describe
+from dlm_jax.decoding.batching import Usage
+from dlm_jax.decoding.generation import Request, stream
+from dlm_jax.tasks.registry import get_task
+
+MODEL, LEVEL, BATCH_SIZE = "sudoku_small", 0.99, 40
+
+
+class Decode(NamedTuple):
+    puzzles: int
+    seconds: float
+    blanks: int
+    nfe: int
+    usage: Usage
+    device_bytes: int
+    compilations: int
+
+    @property
+    def wasted_share(self) -> float:
+        return 1 - self.nfe / self.usage.row_steps
+
+
+def decodes(path: str, count: int) -> dict[str, Decode]:
+    """A shuffled `count` of the file's puzzles; then a tenth of them, once and ten times over."""
+    task, model = get_task("sudoku"), load(MODEL, mesh=(1, 1))
+    examples = task.load(path, 0)
+    examples = random.Random(0).sample(examples, min(count, len(examples)))
+    prompts = task.prompts(examples, describe(MODEL)).tokens
+    compilations: list[str] = []
+
+    def note_compilation(event: str, duration_secs: float, **_: str | int) -> None:
+        if event.endswith("backend_compile_duration"):
+            compilations.append(event)
+
+    def decode(prompts: list[list[int]]) -> Decode:
+        requests = [Request(number, prompt) for number, prompt in enumerate(prompts)]
+        sampler, usage = Sampler(Threshold(LEVEL), length=0), Usage()
+        blanks = nfe = held = 0
+        compilations.clear()
+        start = time.perf_counter()
+        for _, result in stream(model, requests, sampler, 0, BATCH_SIZE, usage=usage):
+            blanks, nfe = blanks + result.answer_tokens, nfe + result.nfe
+            held = max(held, sum(array.nbytes for array in jax.live_arrays()))
+        seconds = time.perf_counter() - start
+        return Decode(len(prompts), seconds, blanks, nfe, usage, held, len(compilations))
+
+    jax.monitoring.register_event_duration_secs_listener(note_compilation)
+    tenth = prompts[: max(BATCH_SIZE, len(prompts) // 10)]
+    decode(tenth[:BATCH_SIZE])
+    return {"all": decode(prompts), "a tenth": decode(tenth), "ten times that": decode(tenth * 10)}

@@ -44,6 +44,11 @@ def require_flag(name: str, value: Any) -> bool:
     return value
 
 
+def describe_os_error(error: OSError) -> str:
+    where = f" {error.filename}:" if error.filename else ""
+    return f"error:{where} {error.strerror or error}. Check the path and the disk."
+
+
 def first_line(error: BaseException) -> str:
     """Another library's message, short enough to quote in ours."""
     lines = str(error).strip().splitlines()

@@ -1,12 +1,16 @@
 """The mesh, and which logical axes are split over which of its axes."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import jax
+import numpy as np
+from jax.experimental import mesh_utils
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from dlm_jax import hosts
 from dlm_jax.errors import UserError
 
 MESH_AXES = ("data", "model")
@@ -23,13 +27,28 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-def make_mesh(shape: MeshLike = None) -> Mesh:
+def make_mesh(shape: MeshLike = None, devices: Sequence[Any] | None = None) -> Mesh:
     """A (data, model) mesh. One size may be -1, for the devices left; the default is (-1, 1)."""
     if isinstance(shape, Mesh):
         if shape.axis_names != MESH_AXES:
             raise UserError(f"A mesh needs the axes {MESH_AXES}, not {shape.axis_names}.")
         return Mesh(shape.devices, MESH_AXES, axis_types=(AxisType.Auto,) * 2)
-    devices = jax.devices()
+    devices = jax.devices() if devices is None else devices
+    if jax.process_count() > 1 and not hosts.are_several():
+        raise UserError(
+            "This TPU slice has several hosts. Add --tpu-slice=gce (or gke) to the command; in "
+            "Python, call jax.distributed.initialize() first."
+        )
+    # A host with no device in the mesh could not take part.
+    sizes = mesh_sizes(shape, len(devices), uses_all=len({d.process_index for d in devices}) > 1)
+    # A slice's physical axes are wider than a useful model axis, so one of them is split.
+    grid = mesh_utils.create_device_mesh(
+        sizes, devices[: math.prod(sizes)], allow_split_physical_axes=True
+    )
+    return Mesh(grid, MESH_AXES, axis_types=(AxisType.Auto,) * 2)
+
+
+def mesh_sizes(shape: Sequence[int] | None, devices: int, uses_all: bool) -> tuple[int, int]:
     sizes = (-1, 1) if shape is None or shape == () else shape
     if (
         not isinstance(sizes, Sequence)
@@ -38,14 +57,19 @@ def make_mesh(shape: MeshLike = None) -> Mesh:
         or tuple(sizes) == (-1, -1)
     ):
         raise UserError(f"mesh must be two sizes, (data, model), such as (2, 4); not {shape!r}.")
-    left = max(1, len(devices) // abs(math.prod(sizes)))
-    sizes = tuple(left if size == -1 else size for size in sizes)
-    if (needed := math.prod(sizes)) > len(devices):
+    left = max(1, devices // abs(math.prod(sizes)))
+    data, model = (left if size == -1 else size for size in sizes)
+    if data * model > devices or (uses_all and data * model < devices):
         raise UserError(
-            f"The mesh {sizes} needs {needed} devices and JAX sees {len(devices)}. "
-            f"Use sizes whose product is at most that, such as ({len(devices)}, 1)."
+            f"The mesh {data, model} needs {data * model} devices and there are {devices}. "
+            f"These meshes use them all: {meshes_of(devices)}."
         )
-    return jax.make_mesh(sizes, MESH_AXES, (AxisType.Auto,) * 2, devices=devices[:needed])
+    return data, model
+
+
+def meshes_of(devices: int, suits: Callable[[int], bool] = lambda width: True) -> str:
+    widths = (width for width in range(1, devices + 1) if devices % width == 0 and suits(width))
+    return ", ".join(str((devices // width, width)) for width in widths)
 
 
 def partition(mesh: Mesh, axes: Sequence[str | None], shape: Sequence[int]) -> NamedSharding:
@@ -58,6 +82,41 @@ def partition(mesh: Mesh, axes: Sequence[str | None], shape: Sequence[int]) -> N
         return name if size % mesh.shape[name] == 0 else None
 
     return NamedSharding(mesh, PartitionSpec(*map(mesh_axis, axes, shape)))
+
+
+def spread(placement: NamedSharding, shape: Sequence[int], skip: int = 0) -> NamedSharding:
+    """Also split an array over `data`, along its first free axis that divides, after `skip`."""
+    axes = [*placement.spec, *[None] * (len(shape) - len(placement.spec))]
+    for axis in range(skip, len(shape)):
+        if axes[axis] is None and shape[axis] % placement.mesh.shape["data"] == 0:
+            axes[axis] = "data"
+            break
+    return NamedSharding(placement.mesh, PartitionSpec(*axes))
+
+
+def from_host(tree: T, placement: NamedSharding) -> T:
+    """Every host holds the same arrays, and sends only its own devices their parts."""
+
+    def place(whole: np.ndarray) -> jax.Array:
+        return jax.make_array_from_callback(whole.shape, placement, lambda part: whole[part])
+
+    placed: T = jax.tree.map(lambda leaf: place(np.asarray(leaf)), tree)
+    return placed
+
+
+def to_host(tree: T) -> T:
+    """Whole arrays, on every host."""
+    for leaf in jax.tree.leaves(tree):
+        if not leaf.is_fully_addressable:
+            tree = _gatherer(leaf.sharding.mesh)(tree)
+            break
+    whole: T = jax.device_get(tree)
+    return whole
+
+
+@functools.cache
+def _gatherer(mesh: Mesh) -> Callable[[Any], Any]:
+    return jax.jit(lambda tree: tree, out_shardings=replicated(mesh))
 
 
 def on_each_shard(mesh: Mesh, function: Callable[P, T]) -> Callable[P, T]:

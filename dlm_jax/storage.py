@@ -1,16 +1,22 @@
-"""Files and folders that a crash cannot leave half-written, and text as people save it."""
+"""Files and folders that a crash cannot leave half-written, and text as people save it.
+
+A path may be in a bucket (gs://). There an object is written whole or not at all, but nothing can
+be appended, renamed or locked.
+"""
 
 import codecs
 import contextlib
 import gzip
 import json
 import os
+import re
 import shutil
+import tempfile
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import filelock
 
@@ -19,10 +25,12 @@ from dlm_jax.errors import UserError, first_line
 PathLike = str | os.PathLike[str]
 Json = dict[str, Any]
 
+_UNFINISHED = ".unfinished"
+
 
 def read_text(path: PathLike) -> str:
     try:
-        raw = Path(path).expanduser().read_bytes()
+        raw = as_path(path).read_bytes()
         return decode_text(gzip.decompress(raw) if raw.startswith(b"\x1f\x8b") else raw, path)
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or first_line(error)
@@ -63,33 +71,111 @@ def read_versioned(path: Path, newest: int) -> Json:
     return content
 
 
-def write_text(path: Path, text: str) -> None:
+def write_bytes(path: Path, content: bytes) -> None:
     """All or nothing."""
+    if in_bucket(path):
+        path.write_bytes(content)
+        return
     draft = path.with_name(f".{path.name}.partial")
-    with draft.open("w", encoding="utf-8", newline="") as file:
-        file.write(text)
+    with draft.open("wb") as file:
+        file.write(content)
         file.flush()
         os.fsync(file.fileno())
     draft.replace(path)
+
+
+def write_text(path: Path, text: str) -> None:
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: Json) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
 
 
-def local_path(path: PathLike) -> Path:
+def in_bucket(path: PathLike) -> bool:
+    return str(path).startswith("gs://")
+
+
+def as_path(path: PathLike) -> Path:
+    if re.fullmatch(r"gs://[^/]+(/.*)?", str(path)):
+        import fsspec  # These are slow to import.
+        from etils import epath
+
+        # Other hosts and Orbax write behind this client's back, so a remembered listing is wrong.
+        fsspec.config.conf.setdefault("gs", {}).setdefault("use_listings_cache", False)
+        return cast(Path, epath.Path(path))  # It has all that we use of Path's methods.
     if "://" in str(path):
-        raise UserError(f"{path} is a URL. Give a folder on a local or mounted disk.")
+        raise UserError(f"{path} is a URL. Give a folder on a disk, or gs://BUCKET/FOLDER.")
     return Path(path).expanduser()
 
 
+def absolute(path: Path) -> Path:
+    return path if in_bucket(path) else path.resolve()
+
+
+def make_folder(folder: Path) -> None:
+    if not in_bucket(folder):  # There a folder is only a prefix, and mkdir may create a bucket.
+        folder.mkdir(parents=True, exist_ok=True)
+
+
+def names_in(folder: Path) -> list[str]:
+    """Sorted; none if there is no such folder."""
+    return sorted(entry.name for entry in folder.iterdir()) if folder.is_dir() else []
+
+
+def file_sizes(folder: Path) -> dict[str, int]:
+    """Of every file below `folder`, by its relative path."""
+    sizes: dict[str, int] = {}
+    for name in names_in(folder):
+        path = folder / name
+        if path.is_dir():
+            sizes |= {f"{name}/{below}": size for below, size in file_sizes(path).items()}
+        else:
+            status: Any = path.stat()
+            sizes[name] = status.length if in_bucket(path) else status.st_size
+    return sizes
+
+
+def remove_folder(folder: Path) -> None:
+    if not in_bucket(folder):
+        shutil.rmtree(folder, ignore_errors=True)
+    elif folder.exists():
+        cast(Any, folder).rmtree()
+
+
+@contextlib.contextmanager
+def on_disk(folder: Path, names: Iterable[str]) -> Iterator[Path]:
+    """A local folder with those of the named files that exist, for a library that needs one."""
+    if not in_bucket(folder):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as copy:
+        for name in set(names) & set(names_in(folder)):
+            Path(copy, name).write_bytes((folder / name).read_bytes())
+        yield Path(copy)
+
+
 def is_vacant(folder: Path) -> bool:
-    return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if not folder.is_dir():
+        return not folder.exists()
+    names = names_in(folder)
+    return not names or (_UNFINISHED in names and "config.json" not in names)
 
 
 @contextlib.contextmanager
 def building(folder: Path) -> Iterator[Path]:
-    """Yield a scratch folder that takes the place of `folder` once the block has succeeded."""
+    """Yield a scratch folder that takes the place of `folder` once the block has succeeded.
+
+    A bucket's folder must be vacant and is filled in place. Write its config.json last: nothing
+    reads a folder without one.
+    """
+    if in_bucket(folder):
+        for name in set(names_in(folder)) - {_UNFINISHED}:  # Left by a process that was killed.
+            remove_folder(folder / name)
+        write_text(folder / _UNFINISHED, "")
+        yield folder
+        (folder / _UNFINISHED).unlink()
+        return
     folder = folder.resolve()
     draft = folder.with_name(f".{folder.name}.partial")
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -110,7 +196,10 @@ def building(folder: Path) -> Iterator[Path]:
 
 @contextlib.contextmanager
 def exclusive(lock_file: Path, folder: Path) -> Iterator[None]:
-    """Keep a second process from writing to `folder` meanwhile."""
+    """Keep a second process from writing to `folder` meanwhile, unless it is in a bucket."""
+    if in_bucket(folder):
+        yield
+        return
     lock = filelock.FileLock(lock_file, blocking=False)
     try:
         lock.acquire()

@@ -19,6 +19,8 @@ def get_config() -> ConfigDict:
     config.steps = PUZZLES * EPOCHS // BATCH_SIZE
     config.batch_size = BATCH_SIZE
     config.microbatch_size = 0
+    config.dtype = "float32"
+    config.rematerialize = False
     config.log_every = 500
     config.save_every = 5_000
     config.reveal_skew = 1.0

@@ -16,6 +16,8 @@ def get_config() -> ConfigDict:
     config.steps = 14_000
     config.batch_size = 32
     config.microbatch_size = 4  # Stays in a CPU's cache. On an accelerator, use 0.
+    config.dtype = "float32"
+    config.rematerialize = False
     config.log_every = 100
     config.save_every = 500
     config.reveal_skew = 4.0

@@ -7,7 +7,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from dlm_jax import storage
+from dlm_jax import hosts, sharding, storage
 from dlm_jax.checkpoints import families, orbax_store, safetensors_files
 from dlm_jax.checkpoints.locate import INDEX, SIDE_FILES, locate
 from dlm_jax.checkpoints.model import Description, open_tensors
@@ -42,6 +42,10 @@ def export(
     on_progress: Progress = lambda done, total: None,
 ) -> Path:
     """Write a checkpoint in the Hugging Face layout: a converted one's original files, exactly."""
+    if storage.in_bucket(destination):
+        raise UserError(
+            "export writes to a disk only. Give a local folder, and copy it afterwards."
+        )
 
     def write(folder: Path, tensors: Tensors) -> None:
         stream = _reporting(tensors, on_progress)
@@ -50,16 +54,22 @@ def export(
     return _rewrite(source, destination, overwrite, write)
 
 
-def write_network(folder: Path, network: Network) -> None:
-    """The config and weights of a network trained here. The caller adds the tokenizer."""
+def write_network(folder: Path, network: Network, write_tokenizer: Callable[[Path], None]) -> None:
+    """Save a network trained here. Every host must call this; the leader writes."""
     settings = families.native_settings(network.config)
-    weights = jax.device_get(network.weights)
-    tensors = (
-        (key, weights[group][name][... if layer is None else layer])
-        for key, (group, name, layer, _) in families.identify(settings).places().items()
-    )
-    storage.write_json(folder / "config.json", settings)
-    orbax_store.write(folder, tensors, headers={})
+    weights = jax.tree.map(sharding.to_host, network.weights)
+
+    def write() -> None:
+        tensors = (
+            (key, weights[group][name][... if layer is None else layer])
+            for key, (group, name, layer, _) in families.identify(settings).places().items()
+        )
+        with storage.building(folder) as draft:
+            orbax_store.write(draft, tensors, headers={})
+            write_tokenizer(draft)
+            storage.write_json(draft / "config.json", settings)
+
+    hosts.from_leader(write)
 
 
 def _rewrite(
@@ -68,16 +78,16 @@ def _rewrite(
     overwrite: bool,
     write: Callable[[Path, Tensors], None],
 ) -> Path:
-    target = storage.local_path(destination)
+    target = storage.as_path(destination)
     _check_replaceable(target, overwrite)
     folder = locate(source)
-    if folder.resolve().is_relative_to(target.resolve()):
+    if storage.absolute(folder).is_relative_to(storage.absolute(target)):
         raise UserError(f"{target} holds the source checkpoint. Choose another destination.")
     tensors, _ = open_tensors(folder, Description(folder).family)
     with storage.building(target) as draft:
         _check_replaceable(target, overwrite)  # Again, now that nobody else can write it.
         needed = sum(tensor.size_in_bytes for tensor in tensors.info.values())
-        if needed > (free := shutil.disk_usage(draft).free):
+        if not storage.in_bucket(draft) and needed > (free := shutil.disk_usage(draft).free):
             raise UserError(
                 f"{target} needs {needed / 1e9:.1f} GB and its disk has {free / 1e9:.1f} GB free. "
                 "Free some space or choose another disk."
@@ -85,13 +95,17 @@ def _rewrite(
         write(draft, tensors)
         for name in (INDEX, *reversed(SIDE_FILES)):  # config.json last: without it nothing loads.
             if (folder / name).is_file():
-                shutil.copyfile(folder / name, draft / name)
+                storage.write_bytes(draft / name, (folder / name).read_bytes())
     return target
 
 
 def _check_replaceable(target: Path, overwrite: bool) -> None:
     if storage.is_vacant(target):
         return
+    if storage.in_bucket(target):
+        raise UserError(
+            f"{target} already exists, and a bucket cannot swap it safely. Choose another folder."
+        )
     if not overwrite:
         raise UserError(f"{target} already exists. Choose another folder, or pass --overwrite.")
     if not (target / orbax_store.MANIFEST).is_file() and not any(target.glob("*.safetensors")):

@@ -29,13 +29,13 @@ SIDE_FILES = (
 
 def locate(source: storage.PathLike, *, weights: bool = True) -> Path:
     """A folder with a config.json. A hub model is fetched, once its config is known to fit."""
-    path = storage.local_path(source)
+    path = storage.as_path(source)
     for folder in (path / "model", path, SHIPPED / str(source)):  # First, a training run's result.
         if (folder / "config.json").is_file():
             if (folder / "checkpoints").is_dir() and (folder / "metrics.jsonl").is_file():
                 raise UserError(f"Training in {folder} has not finished. Run it again to resume.")
             return folder
-    if path.exists():
+    if path.exists() or storage.in_bucket(path):
         raise UserError(f"{source} has no config.json. Give the folder that holds the checkpoint.")
     if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)):
         shipped = ", ".join(sorted(entry.parent.name for entry in SHIPPED.glob("*/config.json")))

@@ -12,7 +12,7 @@ from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int, UInt32
 
-from dlm_jax import sharding, storage
+from dlm_jax import hosts, sharding, storage
 from dlm_jax.checkpoints import families, orbax_store
 from dlm_jax.checkpoints.locate import locate
 from dlm_jax.checkpoints.safetensors_files import SafetensorsFiles
@@ -63,7 +63,7 @@ class Model:
             raise UserError(f"Token ids must be from 0 to {self.config.vocab_size - 1}.")
         for length in live.sum(-1):
             self.config.check_length(int(length), "A row")
-        logits: Array = _logits(self.network, jnp.asarray(ids), jnp.asarray(live))
+        logits: Array = _logits(self.network, ids.astype(np.int32), live)
         return logits
 
 
@@ -117,9 +117,9 @@ def load_as_stored(
         dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
         require_choice("dtype", dtype, ("float32", "bfloat16"))
     mesh = sharding.make_mesh(mesh)
-    folder = locate(source)
-    description = Description(folder)
-    tensors, family = open_tensors(folder, description.family)
+    description = hosts.together(lambda: describe(source))
+    description.config.check_mesh(mesh.shape["data"], mesh.shape["model"])
+    tensors, family = hosts.together(lambda: open_tensors(locate(source), description.family))
     if dtype is None:
         stored = tensors.info[family.names["embedding"]].dtype
         dtype = "bfloat16" if stored == "bfloat16" else "float32"

@@ -21,15 +21,18 @@ PART_BYTES = 2**29
 _CHUNK_BYTES = 2**25  # What a device must read to get any part of a tensor.
 
 
-def _checkpointer() -> ocp.Checkpointer:
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+def _checkpointer(alone: bool = False) -> ocp.Checkpointer:
+    """`alone`, it waits for no other host."""
+    hosts = ocp.options.MultiprocessingOptions(active_processes={0} if alone else None)
+    handler = ocp.PyTreeCheckpointHandler(use_compression=False, multiprocessing_options=hosts)
+    return ocp.Checkpointer(handler, multiprocessing_options=hosts)
 
 
 class OrbaxStore:
     def __init__(self, folder: Path) -> None:
         """Reads the manifest and checks that every file is whole."""
         manifest = storage.read_versioned(folder / MANIFEST, FORMAT_VERSION)
-        self._weights = folder.resolve() / "weights"
+        self._weights = storage.absolute(folder) / "weights"
         try:
             self.headers: dict[str, str] = manifest["safetensors_headers"]
             self._parts = {
@@ -44,11 +47,13 @@ class OrbaxStore:
             sizes = manifest["file_sizes"].items()
         except (KeyError, TypeError, AttributeError):
             raise UserError(f"{folder / MANIFEST} is damaged. Convert the model again.") from None
+        found = storage.file_sizes(self._weights)
         for name, size in sizes:
-            path = self._weights / name
-            if not path.is_file() or path.stat().st_size != size:
-                state = "truncated or damaged" if path.is_file() else "missing"
-                raise UserError(f"{path} is {state}. Copy or convert the model again.")
+            if found.get(name) != size:
+                state = "truncated or damaged" if name in found else "missing"
+                raise UserError(
+                    f"{self._weights / name} is {state}. Copy or convert the model again."
+                )
 
     def on_host(self) -> Iterator[tuple[str, np.ndarray]]:
         for part, names in self._parts.items():
@@ -80,14 +85,15 @@ class OrbaxStore:
 def write(
     folder: Path, tensors: Iterable[tuple[str, np.ndarray]], headers: Mapping[str, str]
 ) -> None:
-    weights = folder.resolve() / "weights"
+    """On several hosts, call this on the leader only."""
+    weights = storage.absolute(folder) / "weights"
     parts: dict[str, storage.Json] = {}
     held: dict[str, np.ndarray] = {}
 
     def save_held() -> None:
         part = f"part-{len(parts):05d}"
         chunked = dict.fromkeys(held, ocp.SaveArgs(chunk_byte_size=_CHUNK_BYTES))
-        with _checkpointer() as checkpointer:
+        with _checkpointer(alone=True) as checkpointer:
             checkpointer.save(weights / part, ocp.args.PyTreeSave(dict(held), save_args=chunked))
         for marker in (weights / part).glob("commit_success.txt"):
             marker.write_text("")  # Orbax notes the absolute path here, and checkpoints get shared.
@@ -103,11 +109,10 @@ def write(
             save_held()
     if held:
         save_held()
-    files = sorted(path for path in weights.rglob("*") if path.is_file())
     manifest = {
         "format_version": FORMAT_VERSION,
         "parts": parts,
-        "file_sizes": {path.relative_to(weights).as_posix(): path.stat().st_size for path in files},
+        "file_sizes": storage.file_sizes(weights),
         "safetensors_headers": dict(headers),
     }
     storage.write_json(folder / MANIFEST, manifest)

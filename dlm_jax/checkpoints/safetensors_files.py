@@ -27,6 +27,11 @@ class SafetensorsFiles:
                 f"{folder} has neither {SINGLE_FILE} nor {INDEX}. Pickled weights (.bin, .pt) are "
                 "never read: download or save the model as safetensors."
             )
+        if storage.in_bucket(folder):
+            raise UserError(
+                f"{folder} holds safetensors, which are read from a disk or the hub only. "
+                "Run `dlm convert MODEL gs://...` on those, and use the result."
+            )
         for name in shard_names(folder):
             self._add(folder / name)
 

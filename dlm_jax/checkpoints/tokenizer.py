@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from dlm_jax import storage
+from dlm_jax.checkpoints.locate import SIDE_FILES
 from dlm_jax.errors import UserError, first_line
 
 Chat = Sequence[Mapping[str, str]]
@@ -15,7 +16,7 @@ _TURN_ENDS = ("<|eot_id|>", "<|im_end|>")
 
 class Tokenizer:
     def __init__(self, folder: Path) -> None:
-        with _quiet_transformers():
+        with _quiet_transformers(), storage.on_disk(folder, SIDE_FILES) as local:
             import transformers
 
             # Naming the class keeps transformers from looking for the checkpoint's own code.
@@ -28,7 +29,7 @@ class Tokenizer:
                     f"{folder} has no tokenizer. Add tokenizer.json, or vocab.json and merges.txt."
                 )
             try:
-                self._backend = kind.from_pretrained(folder, trust_remote_code=False)
+                self._backend = kind.from_pretrained(local, trust_remote_code=False)
             except Exception as error:  # The tokenizers library raises bare Exceptions.
                 raise UserError(
                     f"The tokenizer files in {folder} are damaged ({first_line(error)}). "
@@ -102,7 +103,7 @@ def write_character_tokenizer(folder: Path, alphabet: str, mask: str, end: str |
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.FixedLength(1)
     backend.decoder = tokenizers.decoders.Fuse()
-    backend.save(str(folder / "tokenizer.json"))
+    storage.write_text(folder / "tokenizer.json", backend.to_str(pretty=True))
     storage.write_json(
         folder / "tokenizer_config.json",
         {"tokenizer_class": "PreTrainedTokenizerFast", "mask_token": mask, "eos_token": end},

@@ -33,11 +33,26 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     ):
         added = command(name, f"experiments:{name}", summary)
         added.add_argument("config", help=f"a shipped config, such as {example}, or a .py file")
-        added.add_argument("--out", metavar="FOLDER", help="default: runs/CONFIG")
+        added.add_argument(
+            "--out", metavar="FOLDER", help="on a disk or gs://; default: runs/CONFIG"
+        )
+        _add_host_flags(added)
         added.epilog = (
             "Override any key as --config.KEY=VALUE, for example --config.seed=1 "
             '--config.mesh="(2,4)". After a stop, the same command resumes.'
         )
+
+    plan = command("plan", "preflight:plan", "Say whether a config fits a slice, without one.")
+    plan.add_argument("config", help="a run's or a training's; --config.KEY=VALUE overrides a key")
+    plan.add_argument("--topology", required=True, help="such as v5e:4x4, v6e:2x4 or h100:8")
+    plan.add_argument("--prompt-length", type=int, help="default: the task's longest prompt")
+    plan.add_argument("--estimate", action="store_true", help="skip the TPU compiler")
+
+    verify = command("verify", "preflight:verify", "Check a model's arithmetic on these devices.")
+    verify.add_argument("model", help=_MODEL_HELP)
+    verify.add_argument("--reference", metavar="FILE", help="from tools/dump_reference.py")
+    verify.add_argument("--mesh", type=_mesh, metavar="DATA,MODEL", help="default: the widest")
+    _add_host_flags(verify)
 
     report = command("report", "report:report", "Make tables and a plot from finished runs.")
     report.add_argument("runs", nargs="+", metavar="RUN", help="a folder that `dlm run` wrote")
@@ -57,11 +72,26 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         added.add_argument("destination", help="a new folder")
         added.add_argument("--overwrite", action="store_true", help="replace a checkpoint there")
 
-    takes_config = bool(argv) and argv[0] in ("run", "train")
+    takes_config = bool(argv) and argv[0] in ("run", "train", "plan")
     rest, overrides = _split_overrides(argv) if takes_config else (list(argv), {})
     arguments = parser.parse_args(rest or ["--help"])
     arguments.overrides = overrides
     return arguments
+
+
+def asks_for_hosts(arguments: argparse.Namespace) -> bool:
+    flags = ("coordinator", "hosts", "host_id", "tpu_slice")
+    return any(getattr(arguments, flag, None) is not None for flag in flags)
+
+
+def _add_host_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("several hosts (docs/pods.md)").add_argument
+    add("--coordinator", metavar="HOST:PORT", help="where host 0 listens")
+    add("--hosts", type=int, metavar="N", help="how many processes the job has")
+    add("--host-id", type=int, metavar="I", help="this one's number, from 0")
+    add(
+        "--tpu-slice", choices=("gce", "gke"), help="instead, ask the Cloud TPU slice for all three"
+    )
 
 
 def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
@@ -99,6 +129,8 @@ def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
     add("--dtype", choices=("float32", "bfloat16"), help="default: the checkpoint's")
     add("--mesh", type=_mesh, metavar="DATA,MODEL", help="default: data parallel on all devices")
     add("--batch-size", type=int, help="default: 16 for each data shard")
+
+    _add_host_flags(parser)
 
     output = parser.add_mutually_exclusive_group()
     output.add_argument("--json", action="store_true", help="JSON lines; the default in a pipe")

@@ -12,8 +12,15 @@ from rich.console import Console
 _SECONDS_BETWEEN_LOG_LINES = 15
 
 
+def is_heard() -> bool:
+    """In a job of several hosts, only the leader speaks. Asking must not import JAX."""
+    hosts = sys.modules.get("dlm_jax.hosts")
+    return hosts is None or bool(hosts.is_leader())
+
+
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr)
+    if is_heard():
+        print(printable(message), file=sys.stderr)
 
 
 def printable(text: str) -> str:
@@ -51,7 +58,7 @@ def progress() -> Iterator[Callable[[str, int, int, str], None]]:
             say(f"{stage} {done}/{total} {remark}".rstrip())
 
     try:
-        yield draw if console.is_terminal else log
+        yield draw if console.is_terminal and is_heard() else log
     finally:
         if stages:
             display.stop()

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from pathlib import Path
 
-from dlm_jax import storage
+from dlm_jax import hosts, storage
 from dlm_jax.cli import compilation_cache, console
 from dlm_jax.cli.report import write_and_print
 from dlm_jax.runs import config_files
@@ -14,7 +14,7 @@ from dlm_jax.runs.train import train as train_in_folder
 
 def run(arguments: argparse.Namespace) -> None:
     folder = _carry_out(evaluate, arguments)
-    write_and_print([folder], folder)
+    hosts.from_leader(lambda: write_and_print([folder], folder))
 
 
 def train(arguments: argparse.Namespace) -> None:
@@ -22,9 +22,9 @@ def train(arguments: argparse.Namespace) -> None:
 
 
 def _carry_out(job: Callable[..., Path], arguments: argparse.Namespace) -> Path:
-    path = config_files.find(arguments.config)
-    config = config_files.load(path, arguments.overrides)
-    out = storage.local_path(arguments.out) if arguments.out else None
+    path = hosts.together(lambda: config_files.find(arguments.config))
+    config = hosts.together(lambda: config_files.load(path, arguments.overrides))
+    out = storage.as_path(arguments.out) if arguments.out else None
     compilation_cache.enable()
     with console.progress() as progress:
         return job(config, path.stem, out, progress)

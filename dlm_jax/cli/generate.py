@@ -7,6 +7,7 @@ import json
 import re
 import sys
 
+from dlm_jax import hosts
 from dlm_jax.checkpoints.model import Description, describe, load
 from dlm_jax.cli import compilation_cache, console, live_view
 from dlm_jax.cli.prompt_files import Written, read_chat, read_prompts
@@ -27,15 +28,17 @@ _SETTINGS = (
 
 
 def generate(arguments: argparse.Namespace) -> None:
-    written = _written_prompts(arguments)
+    written = hosts.together(lambda: _written_prompts(arguments))
     samples = range(require_integer("--num-samples", arguments.num_samples, least=1))
-    description = describe(arguments.model)
+    description = hosts.together(lambda: describe(arguments.model))
     as_chat = description.tokenizer.has_chat_template and not arguments.no_chat_template
     prompts = [_tokenize(prompt, description, as_chat) for prompt in written]
     requests = [Request(id_, prompt, n) for id_, prompt in enumerate(prompts) for n in samples]
     method, settings = _settings(arguments, description.config, prompts)
     sampler = make_sampler(method, settings)
     check_requests(description.config, requests, sampler)
+    devices = (arguments.dtype, arguments.mesh, arguments.batch_size)
+    hosts.require_same("prompts or settings", [requests, method, settings, arguments.seed, devices])
 
     compilation_cache.enable()
     model = load(arguments.model, arguments.dtype, arguments.mesh)
@@ -44,6 +47,7 @@ def generate(arguments: argparse.Namespace) -> None:
     console.say(f"Decoding with {method}: {describe_settings(settings)}")
     as_json = arguments.json or not (arguments.text or sys.stdout.isatty())
     is_live = sys.stdout.isatty() and not (as_json or arguments.text) and len(requests) == 1
+    is_live &= not hosts.are_several()  # Watching changes how often hosts meet.
 
     waiting: dict[int, Generation] = {}
     printed = 0

@@ -20,9 +20,9 @@ _LABEL_WIDTH = 20
 
 
 def report(arguments: argparse.Namespace) -> None:
-    runs = [storage.local_path(run) for run in arguments.runs]
+    runs = [storage.as_path(run) for run in arguments.runs]
     default = runs[0] if len(runs) == 1 else Path("runs/report")
-    write_and_print(runs, storage.local_path(arguments.out or default), arguments.format)
+    write_and_print(runs, storage.as_path(arguments.out or default), arguments.format)
 
 
 def write_and_print(runs: list[Path], out: Path, form: str | None = None) -> None:

@@ -4,6 +4,7 @@ import collections
 import dataclasses
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -29,22 +30,30 @@ class Usage:
     chunks: int = 0
 
 
+class Oversight(NamedTuple):
+    watch: Callable[[Canvas], None] | None = None
+    """Sees each row after every call."""
+    usage: Usage | None = None
+    should_stop: Callable[[], bool] = lambda: False
+    """Asked between chunks. If so, the finished rows are yielded and KeyboardInterrupt raised."""
+
+
 def decode_rows(
     network: Network,
     sampler: Sampler,
     layout: Layout,
     rows: Iterator[Canvas],
     batch_size: int,
-    watch: Callable[[Canvas], None] | None = None,
-    usage: Usage | None = None,
-) -> Iterator[Canvas]:
-    """Yield each row, on the host, once it is finished. `watch` sees it after every call.
+    oversight: Oversight,
+) -> Iterator[list[Canvas]]:
+    """Yield, on the host, the rows that each chunk finished.
 
-    Rows are drawn and yielded while the devices work, so what the caller does then is free.
+    Rows are drawn and yielded while the devices work, so what the caller does then is free. Every
+    host keeps the same books on all the rows, so they agree without asking each other.
     """
-    mesh, usage = network.mesh, usage or Usage()
+    mesh, watch, usage = network.mesh, oversight.watch, oversight.usage or Usage()
     shards: int = mesh.shape["data"]
-    method = jax.device_put(loop.method_of(sampler), sharding.replicated(mesh))
+    method = sharding.from_host(loop.method_of(sampler), sharding.replicated(mesh))
     windows, most_calls = windows_for(sampler.cache, layout), 1 if watch else chunk.MOST_CALLS
     cache = jax.tree.map(_zeros, _cache_shapes(network, sampler, layout, batch_size))
 
@@ -60,18 +69,18 @@ def decode_rows(
     while waiting or any(row.number != FILLER for row in seated):
         seated = [draw() if row.number == FILLER else row for row in seated]
         queue = [draw() for _ in range(QUEUE_PER_SEAT * batch_size)]
-        placed = jax.device_put(
+        placed = sharding.from_host(
             [_deal(seated, shards), _deal(queue, shards)], sharding.by_rows(mesh)
         )
         has_more = may_be_more or bool(waiting)
         batch, cache = chunk.advance(
-            network, method, chunk.Batch(*placed), cache, layout, windows, has_more, most_calls
+            network, method, chunk.Batch(placed[0], placed[1]), cache, layout, windows, has_more, most_calls
         )
         waiting += itertools.islice(rows, max(0, stock - len(waiting)))
         may_be_more = len(waiting) >= stock
-        yield from finished
+        yield finished
 
-        batch = jax.device_get(batch)
+        batch = sharding.to_host(batch)
         usage.row_steps += int(batch.row_steps)
         usage.calls += int(batch.calls)
         usage.chunks += 1
@@ -83,7 +92,10 @@ def decode_rows(
         if watch:
             for row in real:
                 watch(row)
-    yield from finished
+        if oversight.should_stop():
+            yield finished
+            raise KeyboardInterrupt
+    yield finished
 
 
 def trace(network: Network, sampler: Sampler, layout: Layout, batch_size: int) -> jax.stages.Traced:
@@ -91,7 +103,7 @@ def trace(network: Network, sampler: Sampler, layout: Layout, batch_size: int) -
     row = new_row(0, [], 0, np.zeros(2, np.uint32), layout)
     by_rows = sharding.by_rows(network.mesh)
     seated, queue = (
-        Canvas(*(jax.ShapeDtypeStruct((size, *f.shape), f.dtype, sharding=by_rows) for f in row))
+        Canvas._make(jax.ShapeDtypeStruct((size, *f.shape), f.dtype, sharding=by_rows) for f in row)
         for size in (batch_size, QUEUE_PER_SEAT * batch_size)
     )
     cache = _cache_shapes(network, sampler, layout, batch_size)

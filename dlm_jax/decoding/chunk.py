@@ -71,7 +71,8 @@ def advance(
         due = _between_blocks(batch.seated).reshape(shards, -1)
         seat, is_due = due.argmax(-1), due.any(-1)
         rows = on_each_shard(_row_at)(batch.seated, seat)
-        rows, fresh = loop.step(network, method, rows, layout, is_due)
+        with jax.named_scope("refresh"):
+            rows, fresh = loop.step(network, method, rows, layout, is_due)
         assert fresh is not None
         cache = on_each_shard(_with_row)(cache, fresh, seat, is_due)
         seated = on_each_shard(_with_row)(batch.seated, rows, seat, is_due)
@@ -91,7 +92,8 @@ def advance(
             cache, reuse = fresh, Reuse(fresh, windows, needed)
 
         def call() -> Batch:
-            seated, _ = loop.step(network, method, batch.seated, layout, active, reuse)
+            with jax.named_scope("step"):
+                seated, _ = loop.step(network, method, batch.seated, layout, active, reuse)
             return after_call(batch, seated, len(active))
 
         return (jax.lax.cond(may_go_on(batch) & active.any(), call, lambda: batch), cache), None

@@ -1,6 +1,7 @@
 """From prompts to text: tokenising, bucketing by length, and reading results off the canvas."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import numpy as np
 from dlm_jax import sharding
 from dlm_jax.checkpoints.model import Model
 from dlm_jax.checkpoints.tokenizer import Chat, Tokenizer
-from dlm_jax.decoding.batching import Usage, decode_rows
+from dlm_jax.decoding.batching import Oversight, Usage, decode_rows
 from dlm_jax.decoding.canvas import Canvas, Layout, layout_for, new_row
 from dlm_jax.decoding.noise import row_key
 from dlm_jax.decoding.sampler import Sampler
@@ -123,6 +124,21 @@ def stream(
     usage: Usage | None = None,
 ) -> Iterator[tuple[int, Generation]]:
     """Yield (index, generation) as requests finish. `watch` also sees them after every call."""
+    chunks = stream_chunks(model, requests, sampler, seed, batch_size, watch, usage)
+    return itertools.chain.from_iterable(chunks)
+
+
+def stream_chunks(
+    model: Model,
+    requests: Iterable[Request],
+    sampler: Sampler,
+    seed: int,
+    batch_size: int | None = None,
+    watch: Callable[[int, Generation], None] | None = None,
+    usage: Usage | None = None,
+    should_stop: Callable[[], bool] = lambda: False,
+) -> Iterator[list[tuple[int, Generation]]]:
+    """As `stream`, with those together that came back from the devices together."""
     mesh = model.network.mesh
     require_integer("seed", seed, least=0)
     if batch_size is None:
@@ -141,14 +157,14 @@ def stream(
     def read(row: Canvas) -> tuple[int, Generation]:
         return int(row.number), _read(model, buckets.requests[int(row.number)], row)
 
-    show = (lambda row: watch(*read(row))) if watch else None
+    oversight = Oversight((lambda row: watch(*read(row))) if watch else None, usage, should_stop)
     buckets.read(until_first_holds=batch_size)
     while buckets.numbers:
         layout, numbers = next(iter(buckets.numbers.items()))
         # Powers of two, so that a few compiled shapes serve any number of prompts.
         size = sharding.padded_rows(mesh, min(batch_size, 1 << (len(numbers) - 1).bit_length()))
-        rows = decode_rows(model.network, sampler, layout, rows_of(layout), size, show, usage)
-        yield from map(read, rows)
+        for rows in decode_rows(model.network, sampler, layout, rows_of(layout), size, oversight):
+            yield list(map(read, rows))
         del buckets.numbers[layout]
 
 

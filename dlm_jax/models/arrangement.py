@@ -39,7 +39,7 @@ def arrange(network: Network, arrangement: Arrangement | None = None) -> Network
     stacked, fused = arrangement or arrangement_for(config, mesh)
     layers = [{name: of[index] for name, of in stored.items()} for index in range(config.layers)]
     stored.clear()
-    if fused or _copies_of_keys(config, mesh) > 1:
+    if fused or copies_of_keys(config, mesh.shape["model"]) > 1:
         for index in range(config.layers):
             layers[index] = jax.block_until_ready(arrange_layer(config, mesh, fused, layers[index]))
 
@@ -70,17 +70,14 @@ def abstract(network: Network, arrangement: Arrangement | None = None) -> Networ
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def arrange_layer(config: ModelConfig, mesh: Mesh, fused: bool, layer: Layer) -> Layer:
-    if config.architecture != "transformer":
-        return layer
-    axes, copies = _axes(config), _copies_of_keys(config, mesh)
+    axes, copies = _axes(config), copies_of_keys(config, mesh.shape["model"])
     layer = {name: _regroup(config, copies, axes[name], weight) for name, weight in layer.items()}
-    layer = transformer.fuse(config, layer) if fused else layer
+    layer = transformer.fuse(config, layer) if fused and "query" in layer else layer
     return {name: _placed(mesh, axes[name], weight) for name, weight in layer.items()}
 
 
-def _copies_of_keys(config: ModelConfig, mesh: Mesh) -> int:
-    """How often each key/value head must be repeated for every device to hold whole ones."""
-    width: int = mesh.shape["model"]
+def copies_of_keys(config: ModelConfig, width: int) -> int:
+    """How often each key/value head must be repeated for `width` devices to hold whole ones."""
     return width // math.gcd(width, config.kv_heads)
 
 

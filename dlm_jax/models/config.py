@@ -4,6 +4,7 @@ import dataclasses
 from typing import Literal
 
 from dlm_jax.errors import UserError, require_integer
+from dlm_jax.sharding import meshes_of
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -59,6 +60,16 @@ class ModelConfig:
                     f"The mask or end token {token} is outside the {self.vocab_size} rows of the "
                     "embedding. Correct config.json."
                 )
+
+    def check_mesh(self, data: int, model: int) -> None:
+        """Any number of heads can be dealt out, and an odd vocabulary is replicated. The MLP,
+        which is most of the weights, must divide."""
+        if self.mlp_width % model:
+            meshes = meshes_of(data * model, lambda width: self.mlp_width % width == 0)
+            raise UserError(
+                f"The mesh {data, model} cannot split this model's MLP of width {self.mlp_width} "
+                f"{model} ways. These meshes can: {meshes}."
+            )
 
     def check_length(self, length: int, what: str) -> None:
         if self.position_groups and length != self.max_length:

@@ -70,7 +70,7 @@ def linear(
     flat = inputs.reshape(-1, inputs.shape[-1])
     # A CPU repacks the right operand of every product, so the smaller one belongs there.
     if len(flat) <= _FEW_ROWS < min(weight.shape[-2:]):
-        outputs = jax.lax.platform_dependent(flat, weight, cpu=weight_first, default=usual)
+        outputs: Array = jax.lax.platform_dependent(flat, weight, cpu=weight_first, default=usual)
     else:
         outputs = usual(flat, weight)
     return outputs.reshape(*inputs.shape[:-1], *weight.shape[:-1])

@@ -42,6 +42,7 @@ class Network:
 
     @classmethod
     def random(cls, config: ModelConfig, mesh: Mesh, key: PRNGKeyArray) -> "Network":
+        """Stacked and in float32, and spread over the whole mesh, as training wants them."""
         return cls(random_weights(config, weight_specs(config), mesh, key), config, mesh)
 
     @classmethod
@@ -82,7 +83,8 @@ class Network:
         return exact
 
     def embed(self, tokens: Int[Array, "batch length"]) -> Hidden:
-        return self.weights["shared"]["embedding"][tokens]
+        embeddings: Hidden = self.weights["shared"]["embedding"][tokens]
+        return embeddings
 
     def forward(
         self,
@@ -90,6 +92,7 @@ class Network:
         slots: Slots,
         wanted: Columns | None = None,
         cached: tuple[Cache, Slots] | None = None,
+        around_layer: Callable[[LayerStep], LayerStep] = lambda step: step,
         unroll: bool = False,
     ) -> tuple[Hidden, Cache]:
         """Final hidden states at the `wanted` columns, and this pass's own keys and values.
@@ -97,7 +100,27 @@ class Network:
         The pass also sees the live slots of `cached`, which is only read. Under `jit`, the returned
         cache costs nothing unless it is used.
         """
-        config, shared = self.config, self.weights["shared"]
+        hidden, step = self.enter(embeddings, slots), around_layer(self.layer_step(slots, cached))
+        narrows = wanted is not None and wanted.shape[1] * _WORTH_NARROWING <= hidden.shape[1]
+        hidden, cache = self._through_layers(step, hidden, wanted if narrows else None, unroll)
+        if wanted is not None and not narrows:
+            hidden = take(hidden, wanted)
+        return self.leave(hidden), cache
+
+    def enter(self, embeddings: Hidden, slots: Slots) -> Hidden:
+        """The first layer's input."""
+        hidden: Hidden = self._architecture.enter(
+            self.config, self.weights["shared"], embeddings, slots
+        )
+        return hidden
+
+    def leave(self, hidden: Hidden) -> Hidden:
+        normed: Hidden = self._architecture.leave(self.config, self.weights["shared"], hidden)
+        return normed
+
+    def layer_step(self, slots: Slots, cached: tuple[Cache, Slots] | None = None) -> LayerStep:
+        """Any one layer of a pass over `slots`."""
+        config = self.config
         rotations = [
             attention.rotation(slots.positions, theta, config.head_size)
             for theta in (config.rope_theta, config.local_rope_theta)
@@ -134,12 +157,7 @@ class Network:
             run = Pass(attend, wanted)
             return self._architecture.layer(config, weights, index, hidden, run), own[0]
 
-        hidden = self._architecture.enter(config, shared, embeddings, slots)
-        narrows = wanted is not None and wanted.shape[1] * _WORTH_NARROWING <= hidden.shape[1]
-        hidden, cache = self._through_layers(step, hidden, wanted if narrows else None, unroll)
-        if wanted is not None and not narrows:
-            hidden = take(hidden, wanted)
-        return self._architecture.leave(config, shared, hidden), cache
+        return step
 
     def _through_layers(
         self, step: LayerStep, hidden: Hidden, wanted: Columns | None, unroll: bool
@@ -157,14 +175,14 @@ class Network:
                 each.append(own)
             return hidden, Cache(*zip(*each, strict=True))
         if wanted is None:
-            hidden, held = jax.lax.scan(
-                lambda hidden, layer: step(hidden, *layer, None),
+            hidden, held = _scan_layers(
+                lambda hidden, layer: step(hidden, layer[1], layer[0], None),
                 hidden,
-                (layers, jnp.arange(last + 1)),
-                unroll=unroll,
+                (jnp.arange(last + 1), layers),
+                unroll,
             )
         else:  # By index, because scanning all but the last layer of a stack would copy it.
-            hidden, held = jax.lax.scan(run, hidden, jnp.arange(last))
+            hidden, held = _scan_layers(run, hidden, jnp.arange(last), unroll)
             hidden, own = run(hidden, last, wanted)
             held = jax.tree.map(lambda stack, one: jnp.concatenate([stack, one[None]]), held, own)
         return hidden, Cache(*(stack.swapaxes(0, 1) for stack in held))
@@ -202,6 +220,12 @@ class Network:
         combinations = jnp.asarray(_shared_groups(config))
         between = combinations[queries.positions[:, :, None], keys.positions[:, None, :]]
         return Keys(*held, visible, weights["group_bias"][:, between].swapaxes(0, 1))
+
+
+def _scan_layers(body: Callable[..., Any], hidden: Hidden, each: Any, unroll: bool) -> Any:
+    # The name tells a reader of the compiled program how often the body runs.
+    with jax.named_scope(f"{len(jax.tree.leaves(each)[0])}_layers"):
+        return jax.lax.scan(body, hidden, each, unroll=unroll)
 
 
 def _cache_of(network: Network, tokens: Int[Array, "batch length"]) -> Cache:

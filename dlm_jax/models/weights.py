@@ -51,8 +51,22 @@ def placement(mesh: Mesh, spec: WeightSpec, stacked: bool) -> NamedSharding:
     return sharding.partition(mesh, (None,) * stacked + spec.axes, (1,) * stacked + spec.shape)
 
 
+def trainable_shapes(config: ModelConfig, specs: Specs, mesh: Mesh) -> Weights:
+    """Stacked, in float32, and split over both mesh axes, so that no device holds a copy."""
+
+    def like(spec: WeightSpec, stacked: bool) -> jax.ShapeDtypeStruct:
+        shape = (config.layers,) * stacked + spec.shape
+        spread = sharding.spread(placement(mesh, spec, stacked), shape, skip=stacked)
+        return jax.ShapeDtypeStruct(shape, jnp.float32, sharding=spread)
+
+    return {
+        group: {name: like(spec, group == "layers") for name, spec in of.items()}
+        for group, of in specs.items()
+    }
+
+
 def random_weights(config: ModelConfig, specs: Specs, mesh: Mesh, key: PRNGKeyArray) -> Weights:
-    """Float32 weights, made in place on the mesh."""
+    """Made in place, as `trainable_shapes` says."""
 
     def draw(key: PRNGKeyArray) -> Weights:
         weights: Weights = {group: {} for group in specs}
@@ -63,9 +77,6 @@ def random_weights(config: ModelConfig, specs: Specs, mesh: Mesh, key: PRNGKeyAr
                 weights[group][name] = spec.initializer(own, stack + spec.shape)
         return weights
 
-    placements = {
-        group: {name: placement(mesh, spec, group == "layers") for name, spec in of.items()}
-        for group, of in specs.items()
-    }
+    placements = jax.tree.map(lambda like: like.sharding, trainable_shapes(config, specs, mesh))
     weights: Weights = jax.jit(draw, out_shardings=placements)(key)
     return weights

@@ -1,6 +1,7 @@
 """Accuracy against network calls."""
 
 import collections
+import io
 import itertools
 import textwrap
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import matplotlib
 from matplotlib.figure import Figure
 
+from dlm_jax import storage
 from dlm_jax.reports.results import Results, describe_settings
 from dlm_jax.storage import Json
 
@@ -49,4 +51,6 @@ def plot(results: Results, path: Path) -> None:
         axes.spines[["top", "right"]].set_visible(False)
         handles: list[Any] = list(drawn.values())
         figure.legend(handles, list(drawn), loc="outside lower center", fontsize=8, frameon=False)
-        figure.savefig(path, dpi=120)
+        image = io.BytesIO()
+        figure.savefig(image, dpi=120, format="png")
+    storage.write_bytes(path, image.getvalue())

@@ -10,7 +10,7 @@ FILES = ("table.md", "table.csv", "table.tex", "frontier.png")
 
 
 def write_report(results: Results, folder: Path) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
+    storage.make_folder(folder)
     storage.write_text(folder / "table.md", tables.markdown(results))
     storage.write_text(folder / "table.csv", tables.comma_separated(results))
     storage.write_text(folder / "table.tex", tables.latex(results))

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from jax.sharding import Mesh
 
 import dlm_jax
-from dlm_jax import storage
+from dlm_jax import hosts, storage
 from dlm_jax.errors import UserError
 from dlm_jax.storage import Json
 
@@ -42,7 +42,7 @@ class Identity(NamedTuple):
         return None
 
 
-def default_folder(name: str, identity: Identity) -> Path:
+def _default_folder(name: str, identity: Identity) -> Path:
     """runs/NAME, or runs/NAME-2 and so on: the folder that holds this very run, else a free one."""
     root = Path("runs")
     for folder in [root / name, *sorted(root.glob(f"{name}-[0-9]*"))]:
@@ -53,12 +53,27 @@ def default_folder(name: str, identity: Identity) -> Path:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, identity: Identity, mesh: Mesh, dtype: str) -> Iterator[None]:
+def claim(
+    name: str, out: Path | None, identity: Identity, mesh: Mesh, dtype: str
+) -> Iterator[Path]:
+    """Yield `out`, or by default a folder under runs/. The leader chooses, checks and holds it."""
+    with contextlib.ExitStack() as held:
+
+        def take() -> str:
+            folder = out or _default_folder(name, identity)
+            held.enter_context(_holding(folder, identity, mesh, dtype))
+            return str(folder)
+
+        yield storage.as_path(hosts.from_leader(take))
+
+
+@contextlib.contextmanager
+def _holding(folder: Path, identity: Identity, mesh: Mesh, dtype: str) -> Iterator[None]:
     if not _is_unused(folder) and (difference := identity.difference(folder)):
         raise UserError(
             f"{folder} holds {difference}. Choose another --out; to resume, use the same config."
         )
-    folder.mkdir(parents=True, exist_ok=True)
+    storage.make_folder(folder)
     with storage.exclusive(folder / ".lock", folder):
         if not (folder / "config.json").exists():
             versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
@@ -80,7 +95,7 @@ def _is_unused(folder: Path) -> bool:
     leftovers = {".lock", ".config.json.partial"}
     if not folder.is_dir():
         return not folder.exists()
-    return all(entry.name in leftovers for entry in folder.iterdir())
+    return leftovers.issuperset(storage.names_in(folder))
 
 
 def _flatten(config: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:

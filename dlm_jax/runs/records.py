@@ -2,7 +2,7 @@
 
 import collections
 import json
-import shutil
+import re
 from pathlib import Path
 
 from dlm_jax import storage
@@ -16,19 +16,20 @@ class Parts:
         self.records: dict[int, dict[int | str, Json]] = collections.defaultdict(dict)
         """By cell number, then by example id."""
         self.seconds: dict[int, float] = collections.defaultdict(float)
-        for path in sorted(self._folder.glob("[0-9]*.json")):
-            self._remember(storage.read_json(path))
-            self._count = int(path.stem) + 1
+        for name in storage.names_in(self._folder):
+            if numbered := re.fullmatch(r"(\d+)\.json", name):
+                self._remember(storage.read_json(self._folder / name))
+                self._count = int(numbered[1]) + 1
 
     def add(self, cell: int, records: list[Json], seconds: float) -> None:
         part = {"cell": cell, "seconds": seconds, "records": records}
-        self._folder.mkdir(exist_ok=True)
+        storage.make_folder(self._folder)
         self._count += 1
         storage.write_text(self._folder / f"{self._count - 1:08d}.json", json.dumps(part))
         self._remember(part)
 
     def discard(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
+        storage.remove_folder(self._folder)
 
     def _remember(self, part: Json) -> None:
         self.records[part["cell"]] |= {record["id"]: record for record in part["records"]}

@@ -3,20 +3,40 @@
 import json
 from pathlib import Path
 
+from jax.sharding import Mesh
+
+from dlm_jax import hosts, sharding
 from dlm_jax.errors import UserError
 from dlm_jax.runs import folder as run_folder
 from dlm_jax.storage import Json
 from dlm_jax.training.recipe import Progress, Recipe
 
-_FREE_KEYS = ("mesh", "microbatch_size", "log_every", "save_every")
+_FREE_KEYS = ("mesh", "microbatch_size", "rematerialize", "log_every", "save_every")
 
 
 def train(config: Json, name: str, out: Path | None, progress: Progress) -> Path:
     """Train or resume in `out` (by default under runs/). Returns the finished model's folder."""
     if "train" not in config:
         raise UserError("This is not a training config. Use `dlm run` for it.")
-    recipe = Recipe(config)
-    identity = run_folder.Identity(json.loads(json.dumps(config)), {}, _FREE_KEYS)
-    folder = out or run_folder.default_folder(name, identity)
-    with run_folder.claim(folder, identity, recipe.mesh, "float32"):
-        return recipe.train(folder, progress)
+    hosts.require_same("configs", config)
+    recipe, mesh = hosts.together(lambda: _prepare(config))
+    # A stored config without a dtype means float32, so the two must compare equal.
+    stored = {key: value for key, value in config.items() if (key, value) != ("dtype", "float32")}
+    identity = run_folder.Identity(json.loads(json.dumps(stored)), {}, _FREE_KEYS)
+    with run_folder.claim(name, out, identity, mesh, recipe.compute.dtype) as folder:
+        hosts.together(lambda: _require_shared(folder))
+        return recipe.train(mesh, folder, progress)
+
+
+def _prepare(config: Json) -> tuple[Recipe, Mesh]:
+    recipe, mesh = Recipe(config), sharding.make_mesh(config.get("mesh"))
+    recipe.model.check_mesh(mesh.shape["data"], mesh.shape["model"])
+    return recipe, mesh
+
+
+def _require_shared(folder: Path) -> None:
+    if not (folder / "config.json").is_file():
+        raise UserError(
+            f"{folder} is not the folder that host 0 sees, and each host saves its own shards. "
+            "Give --out a folder on gs:// or on a shared disk."
+        )

@@ -1,18 +1,27 @@
 """The masked-diffusion objective (Kim et al. 2025, arXiv 2502.06768, section 2)."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.sharding import Mesh
 from jaxtyping import Array, Bool, Float, Int
 
-from dlm_jax.models.layers import slots_of
-from dlm_jax.models.network import Network
-from dlm_jax.models.weights import Weights
+from dlm_jax import sharding
+from dlm_jax.models.arrangement import arrange_layer
+from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.fused_attention import choose_kernel
+from dlm_jax.models.layers import Columns, Hidden, Layer, slots_of
+from dlm_jax.models.network import Index, LayerStep, Network, weight_specs
+from dlm_jax.models.weights import Weights, placement, trainable_shapes
+from dlm_jax.training import update
 from dlm_jax.training.trainer import Objective
+from dlm_jax.training.update import Plan
 
 
 class Sequences(NamedTuple):
@@ -33,31 +42,87 @@ def corrupt(clean: Sequences, rng: np.random.Generator, reveal_skew: float = 1.0
     return clean._replace(masked=lottery.argsort(-1).argsort(-1) < kept)
 
 
-def loss(network: Network, batch: Sequences) -> Float[Array, ""]:
-    """The mean over rows of the mean cross-entropy at the masked positions."""
-    assert network.config.mask_id is not None
-    inputs = jnp.where(batch.masked, network.config.mask_id, batch.tokens)
+class Compute(NamedTuple):
+    """How a pass is run. The weights and the optimiser stay in float32."""
+
+    dtype: str = "float32"
+    rematerialize: bool = False
+    """Keep only each layer's input, and run the layer again for its gradient."""
+
+
+def losses(
+    network: Network, compute: Compute, weights: Weights, batch: Sequences
+) -> Float[Array, " batch"]:
+    """Each row's mean cross-entropy at its masked positions. `network` gives config and mesh."""
+    config, mesh = network.config, network.mesh
+    assert config.mask_id is not None
+
+    def cast(group: Layer) -> Layer:
+        return {name: weight.astype(compute.dtype) for name, weight in group.items()}
+
+    def by_rows(hidden: Hidden) -> Hidden:
+        placement = sharding.partition(mesh, ("batch",), hidden.shape)
+        placed: Hidden = jax.lax.with_sharding_constraint(hidden, placement)
+        return placed
+
+    def around_layer(step: LayerStep) -> LayerStep:
+        def gathering(hidden: Hidden, own: Layer, index: Index, wanted: Columns | None) -> Any:
+            # Weights rest split over the whole mesh, and are gathered a layer at a time.
+            return step(
+                by_rows(hidden), arrange_layer(config, mesh, False, cast(own)), index, wanted
+            )
+
+        return jax.checkpoint(gathering) if compute.rematerialize else gathering
+
+    specs = weight_specs(config)["shared"]
+    shared = {
+        name: jax.lax.with_sharding_constraint(weight, placement(mesh, specs[name], stacked=False))
+        for name, weight in cast(weights["shared"]).items()
+    }
+    network = dataclasses.replace(network, weights=weights | {"shared": shared})
+    inputs = jnp.where(batch.masked, config.mask_id, batch.tokens)
     slots = slots_of(jnp.ones(inputs.shape, bool))
     # On a CPU, unrolled layers train faster than scanned ones.
-    hidden, _ = network.forward(network.embed(inputs), slots, unroll=network.on_cpu)
-    if network.config.shifted:
+    hidden, _ = network.forward(
+        network.embed(inputs), slots, around_layer=around_layer, unroll=network.on_cpu
+    )
+    if config.shifted:
         hidden = jnp.concatenate([hidden[:, :1], hidden[:, :-1]], axis=1)
-    errors = optax.softmax_cross_entropy_with_integer_labels(network.head(hidden), batch.tokens)
-    return jnp.mean(jnp.sum(errors * batch.masked, -1) / jnp.maximum(batch.masked.sum(-1), 1))
+    logits = network.head(by_rows(hidden))
+    # A masked sum, where a gather would need the whole of a split vocabulary.
+    right = jnp.where(jnp.arange(config.vocab_size) == batch.tokens[..., None], logits, 0).sum(-1)
+    errors = jax.nn.logsumexp(logits, axis=-1) - right
+    return jnp.sum(errors * batch.masked, -1) / jnp.maximum(batch.masked.sum(-1), 1)
 
 
 def objective(
     network: Network,
+    compute: Compute,
     draw: Callable[[np.random.Generator], Sequences],
     validation: Sequences,
     seed: int,
     reveal_skew: float,
 ) -> Objective:
-    def loss_of(weights: Weights, batch: Sequences) -> Float[Array, ""]:
-        return loss(dataclasses.replace(network, weights=weights), batch)
-
     def batch(step: int) -> Sequences:
         rng = np.random.default_rng([seed, step])
         return corrupt(draw(rng), rng, reveal_skew)
 
-    return Objective(loss_of, batch, corrupt(validation, np.random.default_rng(0), reveal_skew))
+    held_out = corrupt(validation, np.random.default_rng(0), reveal_skew)
+    return Objective(functools.partial(losses, network, compute), batch, held_out)
+
+
+def trace_update(
+    config: ModelConfig,
+    mesh: Mesh,
+    compute: Compute,
+    optimizer: optax.GradientTransformation,
+    plan: Plan,
+    length: int,
+) -> jax.stages.Traced:
+    """One training step, with shapes in place of weights and data."""
+    shapes = trainable_shapes(config, weight_specs(config), mesh)
+    network = Network(shapes, config, mesh, choose_kernel(config, mesh, compute.dtype))
+    row = Sequences(np.zeros((1, length), np.int32), np.zeros((1, length), bool))
+    return update.trace(
+        functools.partial(losses, network, compute), optimizer, shapes, row, plan, mesh
+    )

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from jaxtyping import Int
 
-from dlm_jax import storage
+from dlm_jax import hosts, storage
 from dlm_jax.errors import require_choice, require_integer, require_number
 from dlm_jax.tasks.sudoku import layouts, solver, symmetry
 from dlm_jax.tasks.sudoku.generator import Puzzle, generate_puzzle
@@ -65,7 +65,7 @@ def training_puzzles(count: int, kept_in: Path, on_puzzle: Callable[[int], None]
     while len(puzzles) < count:
         puzzles.append(generate_puzzle("train", len(puzzles)))
         on_puzzle(len(puzzles))
-        if len(puzzles) % 1000 == 0 or len(puzzles) == count:
+        if (len(puzzles) % 1000 == 0 or len(puzzles) == count) and hosts.is_leader():
             rows = [("puzzle", "solution", "level"), *puzzles]
             storage.write_text(kept_in, "".join(",".join(row) + "\n" for row in rows))
     return puzzles

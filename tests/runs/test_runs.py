@@ -11,6 +11,7 @@ from scipy.stats import binomtest
 import dlm_jax
 from dlm_jax.runs import config_files
 from dlm_jax.runs.experiment import Experiment
+from dlm_jax.runs.records import Parts
 from dlm_jax.runs.summary import wilson_interval
 from tests.support.puzzles import FIRST, SECOND
 
@@ -66,12 +67,11 @@ def test_a_killed_run_resumes_with_no_record_lost_doubled_or_redone(dlm, monkeyp
     script = """
 import os, signal, sys
 from dlm_jax.cli.main import main
-from dlm_jax.runs import evaluate, records
-evaluate.SECONDS_PER_PART = 0
+from dlm_jax.runs import records
 add = records.Parts.add
 def add_then_die(parts, *part):
     add(parts, *part)
-    if len(parts.records[1]) == 2:
+    if parts.records[1]:
         os.kill(os.getpid(), signal.SIGKILL)
 records.Parts.add = add_then_die
 main(sys.argv[1:])
@@ -83,19 +83,21 @@ main(sys.argv[1:])
     assert subprocess.run(command, env=environment).returncode == -9
     assert list(Path("cache/dlm-jax/xla").glob("jit_advance*"))
     assert "resume" in dlm("report", "killed")[2]
+    saved = len(Parts(Path("killed")).records[1])
+    assert 0 < saved < 4
     dlm(*QUICK, "--out", "whole")
 
     from dlm_jax.runs import evaluate
 
-    stream, decoded = evaluate.stream, []
+    stream, decoded = evaluate.stream_chunks, []
 
-    def counting(model, requests, *settings):
+    def counting(model, requests, *settings, **more):
         decoded.append(len(requests))
-        return stream(model, requests, *settings)
+        return stream(model, requests, *settings, **more)
 
-    monkeypatch.setattr(evaluate, "stream", counting)
+    monkeypatch.setattr(evaluate, "stream_chunks", counting)
     assert dlm(*QUICK, "--config.batch_size=4", "--config.mesh=(2,1)", "--out", "killed")[0] == 0
-    assert decoded == [0, 2, 4, 4]
+    assert decoded == [0, 4 - saved, 4, 4]
     assert records("killed") == records("whole")
     assert not Path("killed/parts").exists()
 

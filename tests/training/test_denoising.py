@@ -1,3 +1,4 @@
+import functools
 import itertools
 import math
 
@@ -30,12 +31,11 @@ def test_the_loss_is_the_autoregressive_loss_averaged_over_all_orders(model, fam
             for turn, position in enumerate(order)
         ]
     )
-    loss = jax.jit(denoising.loss)
+    network = model(family).network
+    losses = jax.jit(functools.partial(denoising.losses, network, denoising.Compute()))
+    each = losses(network.weights, Sequences(np.tile(text, (len(masks), 1)), masks))
     by_masks = sum(
-        loss(model(family).network, Sequences(text[None], mask[None]))
-        / 4
-        / math.comb(4, mask.sum())
-        for mask in masks
+        loss / 4 / math.comb(4, mask.sum()) for loss, mask in zip(each, masks, strict=True)
     )
     assert by_masks == pytest.approx(by_orders, rel=1e-5)
 

@@ -73,7 +73,7 @@ def test_a_signal_then_a_crash_then_resuming_gives_the_unbroken_weights(unbroken
 def test_resuming_on_another_mesh_without_microbatches_gives_the_same_weights(unbroken, tmp_path):
     with pytest.raises(ZeroDivisionError):
         run(tmp_path, 5, lambda: 1 / 0)
-    run(tmp_path, mesh="(4, 2)", microbatch_size="0")
+    run(tmp_path, mesh="(3, 2)", microbatch_size="0", rematerialize="True")  # 8 rows on 3 shards.
     np.testing.assert_allclose(weights(tmp_path), weights(unbroken), atol=1e-4)
 
 
@@ -109,7 +109,8 @@ def test_the_papers_config_has_about_six_million_weights():
 @pytest.mark.parametrize(
     ("override", "named"),
     [
-        ("batch_size=6", "multiple of 4"),
+        ("mesh=(1,3)", "These meshes can: (3, 1)."),
+        ("dtype=float16", "bfloat16"),
         ("model.heads=5", "multiple of model.heads"),
         ("sudoku.layout=prompted", "position_groups"),
         ("optimizer.decay=sudden", "cosine"),

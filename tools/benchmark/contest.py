@@ -68,10 +68,7 @@ def hold(work: Work, peers: Sequence[str], repeats: int, on_cpu: bool) -> Contes
         def matmul_rate(name: str) -> float:
             return float(ask(name, _measure, "matmul_rate", matrix_size))
 
-        timings = {
-            name: Timing(own, [], *ask(name, _start, name, own), np.zeros(0))
-            for name, own in works.items()
-        }
+        timings = {name: ask(name, _start, name, own) for name, own in works.items()}
         rates = []
         for _ in range(repeats):
             before = matmul_rate(OURS)
@@ -94,8 +91,8 @@ def _worker() -> ProcessPoolExecutor:
     return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
 
 
-def _start(name: str, work: Work) -> tuple[float, int]:
-    """Build the contender and warm it up. Returns its compile time and peak memory."""
+def _start(name: str, work: Work) -> Timing:
+    """Build the contender and warm it up, which shows its compile time and peak memory."""
     global _contender
     if name == OURS:
         from tools.benchmark.ours import Ours
@@ -111,7 +108,8 @@ def _start(name: str, work: Work) -> tuple[float, int]:
         compiling = _decode(_WARM_UP_STEPS)[0] - _decode(_WARM_UP_STEPS)[0]
     unit = 1 if sys.platform == "darwin" else 1024
     resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
-    return max(compiling, 0.0), _contender.peak_device_bytes() or resident
+    peak = _contender.peak_device_bytes() or resident
+    return Timing(work, [], max(compiling, 0.0), peak, np.zeros(0))
 
 
 def _decode(steps: int) -> tuple[float, np.ndarray]:

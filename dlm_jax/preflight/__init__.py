@@ -1,0 +1,1 @@
+"""Checks to make before a long job: will it fit, and is the model computed correctly?"""

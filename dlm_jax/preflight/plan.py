@@ -1,0 +1,156 @@
+"""Whether a config fits a slice, and the largest batch that does."""
+
+import bisect
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+from jax.sharding import Mesh
+
+from dlm_jax import sharding, storage
+from dlm_jax.checkpoints import families
+from dlm_jax.checkpoints.locate import locate
+from dlm_jax.checkpoints.model import describe
+from dlm_jax.decoding.canvas import layout_for
+from dlm_jax.decoding.generation import ROWS_PER_DEVICE
+from dlm_jax.errors import require_integer
+from dlm_jax.models.config import ModelConfig
+from dlm_jax.preflight.programs import Decoding, Program, Training
+from dlm_jax.preflight.topology import Topology
+from dlm_jax.runs.experiment import Experiment
+from dlm_jax.storage import Json
+from dlm_jax.tasks.registry import get_task
+from dlm_jax.training.recipe import Recipe
+
+MOST_ROWS = 1024
+"""For each data shard. Nothing is gained beyond it, so the search ends there."""
+_CLOSE_ENOUGH = 1.1  # Each size tried is a compilation of about a minute.
+_ASSUMED_PROMPT, _ASSUMED_RESPONSE = 1024, 256
+
+Memory = Callable[[int], float]
+"""From the rows of a data shard to the bytes on a chip."""
+
+
+class Verdict(NamedTuple):
+    program: Program
+    remark: str
+    mesh: tuple[int, int]
+    is_compiled: bool
+    rows: int
+    memory: float
+    """Infinite if the compiler refused the program."""
+    most_rows: int
+    roomier_meshes: list[tuple[int, int]]
+    """If not even one row fits: the meshes on which one should, by the estimate."""
+
+
+def plan(
+    config: Json,
+    topology: Topology,
+    prompt_length: int | None = None,
+    compile: bool = True,
+    on_compile: Callable[[int], None] = lambda rows: None,
+) -> Verdict:
+    data, model = sharding.mesh_sizes(
+        config.get("mesh"), topology.chips, topology.has_several_hosts
+    )
+    program: Program
+    if "train" in config:
+        recipe = Recipe(config)
+        length = recipe.layout.length
+        program = Training(recipe.model, recipe.compute, recipe.optimizer, recipe.plan, length)
+        rows = recipe.plan.passes(recipe.plan.batch_size, data)[1] // data
+        remark = f"Training on sequences of {length} tokens."
+    else:
+        experiment = Experiment.from_config(config)
+        rows = math.ceil(experiment.batch_size / data) or ROWS_PER_DEVICE
+        programs, remark = _decodings(experiment, prompt_length)
+        program = max(programs, key=lambda program: program.estimate(data, model, rows))
+    program.config.check_mesh(data, model)
+
+    memory = estimate = functools.partial(program.estimate, data, model)
+    if is_compiled := compile and topology.has_compiler:
+        mesh = sharding.make_mesh((data, model), topology.devices())
+
+        def compiled_memory(rows: int) -> float:
+            on_compile(rows)
+            compiled = compile_if_it_fits(program, mesh, rows)
+            return math.inf if compiled is None else peak_memory(compiled)
+
+        memory = functools.cache(compiled_memory)  # type: ignore[assignment]
+    most = most_rows(memory, estimate, topology.memory, rows, _CLOSE_ENOUGH if is_compiled else 1)
+    roomier = [
+        (topology.chips // width, width)
+        for width in range(model + 1, topology.chips + 1)
+        if not most
+        and topology.chips % width == program.config.mlp_width % width == 0
+        and program.estimate(topology.chips // width, width, 1) <= topology.memory
+    ]
+    return Verdict(program, remark, (data, model), is_compiled, rows, memory(rows), most, roomier)
+
+
+def compile_if_it_fits(program: Program, mesh: Mesh, rows: int) -> jax.stages.Compiled | None:
+    try:
+        compiled: jax.stages.Compiled = program.trace(mesh, rows).lower().compile()
+    except jax.errors.JaxRuntimeError as error:
+        if "RESOURCE_EXHAUSTED" not in str(error):
+            raise
+        return None
+    return compiled
+
+
+def peak_memory(compiled: jax.stages.Compiled) -> float:
+    analysis = compiled.memory_analysis()
+    assert analysis is not None
+    return float(analysis.peak_memory_in_bytes)
+
+
+def most_rows(memory: Memory, estimate: Memory, capacity: float, first: int, slack: float) -> int:
+    """A number of rows that `memory` says fits, within a factor `slack` of the most that do.
+
+    `memory` is dear, so the cheap `estimate`, corrected by the last answer, says where to look.
+    """
+    fits, fails, rows = 0, MOST_ROWS + 1, min(first, MOST_ROWS)
+    while True:
+        if (used := memory(rows)) <= capacity:
+            fits, room = rows, capacity - used + estimate(rows)
+            guess = bisect.bisect_right(range(1, MOST_ROWS + 1), room, key=estimate)
+        else:
+            fails, guess = rows, int(rows / slack) if fits else rows // 2
+        next_worth_trying = max(fits + 1, math.ceil(fits * slack))
+        if next_worth_trying >= fails:
+            return fits
+        rows = max(guess if guess < fails else (fits + fails) // 2, next_worth_trying)
+
+
+def _decodings(experiment: Experiment, prompt_length: int | None) -> tuple[list[Decoding], str]:
+    config, longest, response, has_blanks, source = _lengths(experiment)
+    if prompt_length is not None:
+        longest, source = require_integer("--prompt-length", prompt_length, least=0), "as given"
+    programs = []
+    for cell in experiment.cells():
+        sampler = cell.sampler(response)
+        sampler.check_fits(config)
+        config.check_length(longest + sampler.length, "The prompt with its response")
+        shape = (sampler.length, sampler.block_length, config.max_length)
+        layout = layout_for(longest, has_blanks, *shape)
+        programs.append(Decoding(config, experiment.dtype, sampler, layout))
+    return programs, f"The most demanding row, with prompts of {longest} tokens ({source})."
+
+
+def _lengths(experiment: Experiment) -> tuple[ModelConfig, int, int, bool, str]:
+    """The model, the longest prompt, the response, whether prompts have blanks, and who says so."""
+    folder = locate(experiment.model, weights=False)
+    if not {"tokenizer.json", "vocab.json"} & set(storage.names_in(folder)):
+        config = families.identify(storage.read_json(folder / "config.json")).config
+        source = "assumed, for want of a tokenizer; see --prompt-length"
+        config = dataclasses.replace(config, mask_id=config.mask_id or 0)
+        return config, _ASSUMED_PROMPT, _ASSUMED_RESPONSE, False, source
+    description, task = describe(folder), get_task(experiment.task)
+    prompts = task.prompts(task.load(experiment.data, experiment.limit), description)
+    has_blanks = any(description.config.mask_id in prompt for prompt in prompts.tokens)
+    longest = max(map(len, prompts.tokens))
+    return description.config, longest, prompts.response_length, has_blanks, "the task's longest"

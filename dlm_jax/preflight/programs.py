@@ -1,0 +1,121 @@
+"""The two kinds of program that fill a chip, traced or sized on paper without weights.
+
+`rows` is always for one data shard: seats when decoding, and a microbatch when training.
+"""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.sharding import Mesh
+
+from dlm_jax.decoding import batching
+from dlm_jax.decoding.canvas import Layout
+from dlm_jax.decoding.denoise import windows_for
+from dlm_jax.decoding.predict import MOST_LOGITS
+from dlm_jax.decoding.sampler import Sampler
+from dlm_jax.models import arrangement
+from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.fused_attention import choose_kernel
+from dlm_jax.models.network import Network, weight_specs
+from dlm_jax.training import denoising
+from dlm_jax.training.optimizer import OptimizerConfig, make_optimizer
+from dlm_jax.training.update import Plan
+
+
+class Decoding(NamedTuple):
+    config: ModelConfig
+    dtype: str
+    sampler: Sampler
+    layout: Layout
+
+    def trace(self, mesh: Mesh, rows: int) -> jax.stages.Traced:
+        kernel = choose_kernel(self.config, mesh, self.dtype)
+        network = arrangement.abstract(Network.abstract(self.config, mesh, self.dtype, kernel))
+        return batching.trace(network, self.sampler, self.layout, rows * mesh.shape["data"])
+
+    def estimate(self, data: int, model: int, rows: int) -> float:
+        """Bytes on a chip: weights, cache, and the larger of a layer's work and the logits."""
+        share = Share(self.config, self.dtype, model)
+        length, views = self.layout.length, 2 if self.sampler.guidance else 1
+        held = share.weights("shared", "layers") * share.size
+        work = views * rows * share.layer_work(length, length)
+        if windows := windows_for(self.sampler.cache, self.layout):
+            held += views * (rows + 2) * share.cache(length)  # A refreshed row is made twice over.
+            work = max(work / rows, views * rows * share.layer_work(windows[-1], length))
+        logits = min(MOST_LOGITS, views * rows * self.layout.block_length * share.vocab)
+        return held + max(work, 3 * 4 * logits)
+
+
+class Training(NamedTuple):
+    config: ModelConfig
+    compute: denoising.Compute
+    optimizer: OptimizerConfig
+    plan: Plan
+    length: int
+
+    def trace(self, mesh: Mesh, rows: int) -> jax.stages.Traced:
+        optimizer = make_optimizer(self.optimizer, self.plan.steps)
+        plan = self._with_microbatch(mesh.shape["data"], rows)
+        return denoising.trace_update(self.config, mesh, self.compute, optimizer, plan, self.length)
+
+    def estimate(self, data: int, model: int, rows: int) -> float:
+        """Bytes on a chip: weights, moments and gradients, what is gathered, and activations."""
+        config, share = self.config, Share(self.config, self.compute.dtype, model)
+        plan = self._with_microbatch(data, rows)
+        copies = 4 if plan.passes(plan.batch_size, data)[0] == 1 else 5
+        state = copies * 4 * share.weights("shared", "layers") / data
+        gathered = (
+            2 * share.size * (share.weights("shared") + share.weights("layers") / config.layers)
+        )
+        kept_layers = 2 if self.compute.rematerialize else config.layers
+        row = kept_layers * share.layer_work(self.length, self.length)
+        row += self.length * (config.layers * config.width * share.size + 2 * 4 * share.vocab)
+        return state + gathered + rows * row
+
+    def _with_microbatch(self, data: int, rows: int) -> Plan:
+        batch_size = rows * data * math.ceil(self.plan.batch_size / (rows * data))
+        return dataclasses.replace(self.plan, batch_size=batch_size, microbatch_size=rows)
+
+
+Program = Decoding | Training
+
+
+class Share:
+    """What one chip of a model axis holds of a model."""
+
+    def __init__(self, config: ModelConfig, dtype: str, model: int) -> None:
+        self.config, self.size = config, jnp.dtype(dtype).itemsize
+        copies = arrangement.copies_of_keys(config, model)
+        self.kv_heads = config.kv_heads * copies / model
+        self.heads = self.kv_heads * math.ceil(config.heads / config.kv_heads / copies)
+        self.mlp = config.mlp_width / model
+        self.vocab = config.vocab_size / (1 if config.vocab_size % model else model)
+
+    def weights(self, *groups: str) -> float:
+        config = self.config
+        parts = {
+            None: 1.0,
+            "heads": self.heads / config.heads,
+            "kv_heads": self.kv_heads / config.kv_heads,
+            "mlp": self.mlp / config.mlp_width,
+            "vocab": self.vocab / config.vocab_size,
+        }
+        return sum(
+            math.prod([*spec.shape, *(parts[axis] for axis in spec.axes)])
+            * (config.layers if group == "layers" else 1)
+            for group in groups
+            for spec in weight_specs(config)[group].values()
+        )
+
+    def cache(self, length: int) -> float:
+        """Bytes for one row."""
+        return 2 * self.config.layers * self.kv_heads * length * self.config.head_size * self.size
+
+    def layer_work(self, queries: int, keys: int) -> float:
+        """Bytes that one row needs in one layer. A full pass in bfloat16 builds no scores."""
+        heads = 2 * (self.heads + self.kv_heads) * self.config.head_size
+        scores = 0 if self.size == 2 and queries == keys else 4 * self.heads * keys
+        return queries * ((3 * self.config.width + 2 * self.mlp + heads) * self.size + scores)

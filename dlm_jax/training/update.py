@@ -1,0 +1,132 @@
+"""One optimiser step on a mesh, for a batch of any size."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax.sharding import Mesh, NamedSharding
+from jaxtyping import Array, Float, PyTree
+
+from dlm_jax import sharding
+from dlm_jax.errors import require_integer
+
+Losses = Callable[[PyTree, PyTree], Float[Array, " rows"]]
+"""From parameters and a batch to each row's loss."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    steps: int
+    batch_size: int
+    microbatch_size: int = 0
+    """The most rows for each data shard in one pass, with gradients accumulated. 0 for no limit."""
+    log_every: int = 100
+    save_every: int = 1000
+
+    def __post_init__(self) -> None:
+        for name, value in dataclasses.asdict(self).items():
+            require_integer(name, value, least=0 if name == "microbatch_size" else 1)
+
+    def passes(self, rows: int, shards: int) -> tuple[int, int]:
+        """How many passes hold that many rows, and the rows in each."""
+        each_shard = math.ceil(rows / shards)
+        count = math.ceil(each_shard / (self.microbatch_size or each_shard))
+        return count, shards * math.ceil(each_shard / count)
+
+
+class State(NamedTuple):
+    parameters: PyTree
+    optimizer: optax.OptState
+
+
+class Passes(NamedTuple):
+    """A batch, filled up to split evenly."""
+
+    rows: PyTree
+    weights: Float[Array | np.ndarray, "passes rows"]
+    """They sum to 1, and are 0 for the filler."""
+
+
+def into_passes(batch: PyTree, plan: Plan, mesh: Mesh) -> Passes:
+    real = len(jax.tree.leaves(batch)[0])
+    shape = plan.passes(real, mesh.shape["data"])
+    slots = np.arange(math.prod(shape)).reshape(shape)
+    rows = jax.tree.map(lambda field: field[slots % real], batch)
+    return sharding.from_host(Passes(rows, (slots < real) / np.float32(real)), _by_pass(mesh))
+
+
+def mean_loss(losses: Losses, parameters: PyTree, passes: Passes) -> Float[Array, ""]:
+    each: Array = jax.lax.map(lambda one: _weighted(losses, parameters, one), passes)
+    return each.sum()
+
+
+def state_shapes(parameters: PyTree, optimizer: optax.GradientTransformation, mesh: Mesh) -> State:
+    """Moments take their parameters' sharding, and counters are replicated."""
+    placements = {path: leaf.sharding for path, leaf in jax.tree.leaves_with_path(parameters)}
+
+    def placed(path: tuple[Any, ...], like: Array) -> jax.ShapeDtypeStruct:
+        own = (placements[path[at:]] for at in range(len(path)) if path[at:] in placements)
+        placement = next(own, sharding.replicated(mesh))
+        return jax.ShapeDtypeStruct(like.shape, like.dtype, sharding=placement)
+
+    shapes = State(parameters, jax.eval_shape(optimizer.init, parameters))
+    state: State = jax.tree.map_with_path(placed, shapes)
+    return state
+
+
+def shardings_of(tree: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf.sharding, tree)
+
+
+def compile_update(losses: Losses, optimizer: optax.GradientTransformation, like: State) -> Any:
+    """From a state, which is used up, and `Passes` to the next state and the mean loss."""
+
+    def update(state: State, passes: Passes) -> tuple[State, Float[Array, ""]]:
+        def of_pass(one: Passes) -> tuple[Float[Array, ""], PyTree]:
+            loss, gradient = jax.value_and_grad(_weighted, 1)(losses, state.parameters, one)
+            return loss, jax.lax.with_sharding_constraint(gradient, shardings_of(like.parameters))
+
+        def accumulate(total: PyTree, one: Passes) -> tuple[PyTree, None]:
+            return jax.tree.map(jnp.add, total, of_pass(one)), None
+
+        if len(passes.weights) == 1:  # Accumulating would hold a second gradient.
+            loss, gradient = of_pass(jax.tree.map(lambda field: field[0], passes))
+        else:
+            nothing = jnp.zeros(()), optax.tree.zeros_like(state.parameters)
+            (loss, gradient), _ = jax.lax.scan(accumulate, nothing, passes)
+        change, optimizer_state = optimizer.update(gradient, state.optimizer, state.parameters)
+        return State(optax.apply_updates(state.parameters, change), optimizer_state), loss
+
+    return jax.jit(update, donate_argnums=0, out_shardings=(shardings_of(like), None))
+
+
+def trace(
+    losses: Losses,
+    optimizer: optax.GradientTransformation,
+    parameters: PyTree,
+    one_row: PyTree,
+    plan: Plan,
+    mesh: Mesh,
+) -> jax.stages.Traced:
+    """The update's program. The parameters may be mere shapes."""
+    shape = plan.passes(plan.batch_size, mesh.shape["data"])
+    passes = jax.tree.map(
+        lambda row: jax.ShapeDtypeStruct(shape + row.shape[1:], row.dtype, sharding=_by_pass(mesh)),
+        Passes(one_row, np.ones(1, np.float32)),
+    )
+    state = state_shapes(parameters, optimizer, mesh)
+    traced: jax.stages.Traced = compile_update(losses, optimizer, state).trace(state, passes)
+    return traced
+
+
+def _weighted(losses: Losses, parameters: PyTree, one: Passes) -> Float[Array, ""]:
+    return jnp.sum(losses(parameters, one.rows) * one.weights)
+
+
+def _by_pass(mesh: Mesh) -> NamedSharding:
+    return sharding.partition(mesh, (None, "batch"), (1, mesh.shape["data"]))

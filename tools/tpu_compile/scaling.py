@@ -1,0 +1,86 @@
+"""How long jobs would take, on paper, at the chips' published peak rates."""
+
+import functools
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from dlm_jax import sharding
+from dlm_jax.decoding import loop
+from dlm_jax.decoding.canvas import Canvas, new_row
+from dlm_jax.decoding.denoise import Reuse
+from dlm_jax.models import arrangement
+from dlm_jax.models.network import Network
+from dlm_jax.preflight.programs import Decoding, Share
+from tools.tpu_compile import cases
+from tools.tpu_compile.cases import BLOCK, PROMPT, RESPONSE, Outcome
+from tools.tpu_compile.reading import product_flops
+
+
+class Rates(NamedTuple):
+    """For one chip, a second. From cloud.google.com/tpu/docs/v6e."""
+
+    flops: float
+    memory_bytes: float
+    link_bytes: float
+
+
+RATES = {"v5e": Rates(197e12, 819e9, 1600e9 / 8), "v6e": Rates(918e12, 1640e9, 3584e9 / 8)}
+_LINKS_OF_A_RING = 0.5  # Of a chip's four.
+GSM8K_PROBLEMS = 1319
+# The RL paper's run: an epoch of 15,000 prompts of up to 200 tokens, 16 a batch, 8 rollouts each.
+_POLICY_BATCHES, _POLICY_ROLLOUTS, _POLICY_PROMPT = 15_000 // 16, 16 * 8, 200
+_ASSUMED_CALLS_A_ROLLOUT = 64
+
+
+def gsm8k_seconds(outcome: Outcome, cached: bool) -> float:
+    """A table's row, at one token a call."""
+    each_shard = math.ceil(GSM8K_PROBLEMS / outcome.case.mesh[0])
+    waves = math.ceil(each_shard / outcome.case.rows)
+    seats, blocks = each_shard / waves, RESPONSE // BLOCK
+    if not cached:
+        return waves * RESPONSE * _call_seconds(outcome, PROMPT, seats, cached=False)
+    refreshes = each_shard * blocks * _call_seconds(outcome, PROMPT, 1, cached=False)
+    return refreshes + waves * (RESPONSE - blocks) * _call_seconds(outcome, PROMPT, seats, True)
+
+
+def policy_seconds(outcome: Outcome) -> float:
+    """Uncached rollouts. The update never calls the denoiser, so it is left out."""
+    rows = math.ceil(_POLICY_ROLLOUTS / outcome.case.mesh[0])
+    call = _call_seconds(outcome, _POLICY_PROMPT, rows, cached=False)
+    return _POLICY_BATCHES * _ASSUMED_CALLS_A_ROLLOUT * call
+
+
+def _call_seconds(outcome: Outcome, prompt: int, rows: float, cached: bool) -> float:
+    """Products or memory reads, whichever take longer; then the collectives, not overlapped."""
+    case = outcome.case
+    rates, width = RATES[case.topology.chip], case.mesh[1]
+    program = cases.decoding(case.model, prompt)
+    share, length = Share(program.config, program.dtype, width), program.layout.length
+    read = share.weights("layers") + share.vocab * program.config.width
+    read = read * share.size + cached * rows * share.cache(length)
+    busy = max(rows * _row_flops(program, cached) / width / rates.flops, read / rates.memory_bytes)
+
+    call = "step" if cached else "refresh"
+    sent: float = sum(each.size * each.repeats for each in outcome.collectives if each.call == call)
+    sent *= rows / case.rows if cached else rows * length / (PROMPT + RESPONSE)
+    return busy + 2 * (width - 1) / width * sent / (_LINKS_OF_A_RING * rates.link_bytes)
+
+
+@functools.cache
+def _row_flops(program: Decoding, cached: bool) -> int:
+    stored = Network.abstract(program.config, sharding.make_mesh((1, 1)), program.dtype)
+    network = arrangement.abstract(stored, arrangement.Arrangement(stacked=True, fused=True))
+    row = new_row(0, [], 0, np.zeros(2, np.uint32), program.layout)
+    canvas = Canvas(*(field[None] for field in row))
+    method, layout = loop.method_of(program.sampler), program.layout
+
+    def call(network: Network, canvas: Canvas, reuse: Reuse | None) -> object:
+        reuse = reuse and reuse._replace(windows=(BLOCK,))
+        return loop.step(network, method, canvas, layout, jnp.ones(1, bool), reuse)
+
+    reuse = Reuse(network.cache_shapes(1, layout.length), (), jnp.int32(0)) if cached else None
+    return product_flops(jax.make_jaxpr(call)(network, canvas, reuse).jaxpr)

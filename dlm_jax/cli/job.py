@@ -6,6 +6,7 @@ import re
 import sys
 
 from dlm_jax import hosts
+from dlm_jax.cli import compilation_cache
 from dlm_jax.errors import UserError
 
 
@@ -25,6 +26,7 @@ def join(arguments: argparse.Namespace) -> None:
         if not 0 <= arguments.host_id < arguments.hosts:
             raise UserError("--host-id counts from 0, and must be less than --hosts.")
         hosts.start(*named)
+    compilation_cache.enable()  # Before the hosts first speak, which compiles.
     # Gloo reports each connection on the real standard output, where only results belong.
     results = os.dup(sys.stdout.fileno())
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

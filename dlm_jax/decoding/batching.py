@@ -74,7 +74,14 @@ def decode_rows(
         )
         has_more = may_be_more or bool(waiting)
         batch, cache = chunk.advance(
-            network, method, chunk.Batch(placed[0], placed[1]), cache, layout, windows, has_more, most_calls
+            network,
+            method,
+            chunk.Batch(placed[0], placed[1]),
+            cache,
+            layout,
+            windows,
+            has_more,
+            most_calls,
         )
         waiting += itertools.islice(rows, max(0, stock - len(waiting)))
         may_be_more = len(waiting) >= stock

@@ -40,7 +40,8 @@ def fit(
 ) -> PyTree:
     """Train from the folder's latest checkpoint, if any, and return the final parameters.
 
-    SIGINT or SIGTERM, on any host, saves the step in progress and raises KeyboardInterrupt.
+    `parameters` is used up. SIGINT or SIGTERM, on any host, saves a checkpoint and raises
+    KeyboardInterrupt.
     """
     like = update.state_shapes(parameters, optimizer, mesh)
     take_step = update.compile_update(objective.losses, optimizer, like)
@@ -54,6 +55,7 @@ def fit(
         hosts.deferred_stop() as stop,
     ):
         if start := manager.latest_step() or 0:
+            jax.tree.map(lambda unused: unused.delete(), parameters)
             state = manager.restore(start, args=ocp.args.StandardRestore(like))
         else:
             initialise = jax.jit(optimizer.init, out_shardings=update.shardings_of(like.optimizer))

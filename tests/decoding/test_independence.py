@@ -1,10 +1,13 @@
 """A prompt's result does not depend on its batch, its bucket or the devices."""
 
+import itertools
+
 import numpy as np
 import pytest
 
 from dlm_jax import Sampler, Threshold, Vanilla, generate, scores
 from dlm_jax.decoding import canvas
+from dlm_jax.decoding.sampler import CACHES
 
 RNG = np.random.RandomState(2)
 PROMPTS = [RNG.randint(256, size=length).tolist() for length in (3, 17, 30, 9, 24)]
@@ -16,24 +19,36 @@ def sampling(cache):
 
 
 @pytest.mark.parametrize(
-    ("family", "cache", "mesh"),
-    [
-        ("llada", "none", (8, 1)),
-        ("llada", "prefix", (1, 8)),
-        ("dream", "dual", (8, 1)),
-        ("dream", "none", (2, 4)),
-        ("modernbert", "dual", (4, 2)),
-    ],
+    ("family", "cache"),
+    [("llada", "none"), ("llada", "prefix"), ("dream", "dual"), ("modernbert", "dual")],
 )
-def test_alone_batched_refilled_rebucketed_and_sharded(model, monkeypatch, family, cache, mesh):
+def test_alone_batched_refilled_and_rebucketed(model, monkeypatch, family, cache):
     sampler = sampling(cache)
     alone = [generate(model(family), [p], sampler, 3, ids=[i])[0] for i, p in enumerate(PROMPTS)]
 
     assert len({result.nfe for result in alone}) > 1
-    assert generate(model(family, mesh), PROMPTS, sampler, 3) == alone
     monkeypatch.setattr(canvas, "bucket", lambda length: 64)
     backwards = generate(model(family), PROMPTS[::-1], sampler, 3, ids=range(5)[::-1], batch_size=2)
     assert backwards[::-1] == alone
+
+
+ALWAYS = [
+    ("llada", "none", (8, 1)),
+    ("llada", "prefix", (1, 8)),
+    ("dream", "dual", (8, 1)),
+    ("dream", "none", (2, 4)),
+    ("modernbert", "dual", (4, 2)),
+]
+EVERY = itertools.product(("llada", "dream"), CACHES, ((8, 1), (2, 4), (1, 8)))
+
+
+@pytest.mark.parametrize(
+    ("family", "cache", "mesh"),
+    ALWAYS + [pytest.param(*case, marks=pytest.mark.pod) for case in EVERY if case not in ALWAYS],
+)
+def test_any_mesh_gives_one_devices_tokens(model, family, cache, mesh):
+    alone = generate(model(family), PROMPTS, sampling(cache), 3, batch_size=1)
+    assert generate(model(family, mesh), PROMPTS, sampling(cache), 3) == alone
 
 
 def test_seed_id_and_sample_each_change_the_noise(model):

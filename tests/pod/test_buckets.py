@@ -11,7 +11,7 @@ import pytest
 
 from dlm_jax.cli.main import main
 from tests.support import bucket as stand_in
-from tests.support.jobs import RUN, TRAIN, finish, signal_host, weights
+from tests.support.jobs import RUN, TRAIN, fail, finish, signal_host, weights
 
 pytestmark = pytest.mark.pod
 
@@ -54,7 +54,7 @@ def test_a_model_and_a_run_that_is_killed_live_in_a_bucket(bucket, start, one, t
     job = (*RUN, "--config.model=gs://bucket/model", "--out=gs://bucket/run")
     first = start(*job)
     signal_host(first, 0, signal.SIGKILL, lambda: "run/parts/00000000.json" in bucket.objects)
-    finish(first, status=128 + signal.SIGKILL)
+    fail(first)
     assert one(*job)[0] == 0
 
     assert main([*RUN, "--config.mesh=1,1", f"--out={tmp_path / 'local'}"]) == 0
@@ -69,7 +69,7 @@ def test_training_that_is_killed_resumes_from_a_bucket(bucket, start, one, tmp_p
     first = start(*short, "--out=gs://bucket/train")
     saved = "train/checkpoints/5/commit_success.txt"
     signal_host(first, 1, signal.SIGKILL, lambda: saved in bucket.objects)
-    finish(first, status=128 + signal.SIGKILL)
+    fail(first)
     early = bucket.text("train/metrics.jsonl").splitlines()[0]
     finish(start(*short, "--out=gs://bucket/train", "--config.mesh=1,2"))
 

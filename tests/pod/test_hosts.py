@@ -11,7 +11,7 @@ import pytest
 
 from dlm_jax.cli.main import main
 from dlm_jax.runs.records import Parts
-from tests.support.jobs import RUN, TRAIN, finish, lines, signal_host, weights
+from tests.support.jobs import RUN, TRAIN, fail, finish, lines, signal_host, weights
 from tests.support.puzzles import FIRST, SECOND
 
 pytestmark = pytest.mark.pod
@@ -59,7 +59,7 @@ def test_an_evaluation_survives_a_lost_host_then_sigterm_on_other_meshes(alone, 
 
     job = launch(*RUN, "--out=run")
     signal_host(job, 1, signal.SIGKILL, once=saved)
-    finish(job, status=128 + signal.SIGKILL)
+    fail(job)
     first = {path.name: path.read_text() for path in (tmp_path / "run" / "parts").glob("0*")}
     before = saved()
 
@@ -88,7 +88,7 @@ def test_training_survives_a_lost_leader_then_sigterm_on_other_meshes(alone, lau
 
     job = launch(*TRAIN, "--out=train", "--config.mesh=2,2")
     signal_host(job, 0, signal.SIGKILL, once=latest)
-    finish(job, status=128 + signal.SIGKILL)
+    fail(job)
     before = latest()
 
     job = launch(*TRAIN, "--out=train", "--config.mesh=1,2", devices=1)

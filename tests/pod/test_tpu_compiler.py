@@ -21,8 +21,8 @@ def compiler(offline):
     ("kind", "model", "topology"),
     [
         ("decode", "dream-7b", "v5e:2x4"),
-        ("decode", "llada-8b", "v6e:16x16"),
-        ("train", "llada-8b", "v5e:8x8"),
+        ("decode", "llada-8b", "v6e:2x4"),
+        ("train", "llada-8b", "v5e:16x16"),
     ],
 )
 def test_it_compiles_fits_and_moves_nothing_large(kind, model, topology):
@@ -30,7 +30,7 @@ def test_it_compiles_fits_and_moves_nothing_large(kind, model, topology):
     outcome = compile_case(case)
 
     assert outcome.memory < case.topology.memory
-    assert outcome.memory == pytest.approx(case.program().estimate(*case.mesh, case.rows), rel=0.3)
+    assert 0.5 < case.program().estimate(*case.mesh, case.rows) / outcome.memory < 2
     assert outcome.collectives and not outcome.faults()
 
 

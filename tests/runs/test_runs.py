@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,7 @@ import pytest
 from scipy.stats import binomtest
 
 import dlm_jax
+from dlm_jax.decoding import chunk
 from dlm_jax.runs import config_files
 from dlm_jax.runs.experiment import Experiment
 from dlm_jax.runs.records import Parts
@@ -100,6 +102,22 @@ main(sys.argv[1:])
     assert decoded == [0, 4 - saved, 4, 4]
     assert records("killed") == records("whole")
     assert not Path("killed/parts").exists()
+
+
+def test_sigterm_saves_every_row_that_the_devices_finished(dlm, monkeypatch):
+    advance, finished = chunk.advance, []
+
+    def signalled(*arguments):
+        os.kill(os.getpid(), signal.SIGTERM)
+        batch, cache = advance(*arguments)
+        finished.append(int((~batch.seated.unfinished).sum()))
+        return batch, cache
+
+    monkeypatch.setattr(chunk, "advance", signalled)
+    status, _, err = dlm(*QUICK, "--out", "stopped")
+
+    assert (status, "The same command resumes it" in err) == (130, True)
+    assert [len(Parts(Path("stopped")).records[0])] == finished == [2]
 
 
 def test_a_changed_config_or_file_is_refused_and_the_old_run_is_kept(dlm):

@@ -5,6 +5,7 @@ import http.server
 import itertools
 import json
 import re
+import sys
 import threading
 import urllib.parse
 
@@ -34,6 +35,10 @@ class Bucket(http.server.ThreadingHTTPServer):
             "NO_GCE_CHECK": "true",
             **dict.fromkeys(("GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"), address),
         }
+
+    def handle_error(self, request, client_address):
+        if not isinstance(sys.exception(), ConnectionError):  # Tests kill their clients.
+            super().handle_error(request, client_address)
 
     def text(self, name):
         return self.objects[name][1].decode()

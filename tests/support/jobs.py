@@ -38,6 +38,12 @@ def finish(launcher, status=0):
     return out, err
 
 
+def fail(launcher):
+    """Whether the killed host or a survivor is seen to end first is a race."""
+    launcher.communicate(timeout=300)
+    assert launcher.returncode != 0
+
+
 def signal_host(launcher, host, number, once):
     """Send a signal to one host of a launch, as soon as `once()` holds."""
     deadline = time.monotonic() + 300

@@ -49,7 +49,8 @@ def test_the_peer_gives_our_tokens(cache):
 
 @pytest.mark.oracle
 def test_the_command_prints_every_table():
-    flags = "--shape tiny --work none batched puzzles --peer eager --prompt 32 --response 32"
+    flags = "--shape=tiny --work batched puzzles --repeats 1 --peer eager"
+    flags += " --prompt 32 --response 32"
     command = [sys.executable, "-m", "tools.benchmark", *flags.split(), "--puzzle-count=40"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
 

@@ -29,10 +29,18 @@ def _memory_row(outcome: Outcome) -> list[str]:
 
 
 def _scaling_row(outcome: Outcome) -> list[str]:
+    """More chips only add data shards, so each chip runs the same program on any slice."""
     case = outcome.case
-    rows = [f"{scaling.gsm8k_seconds(outcome, cached):.0f}" for cached in (False, True)]
-    policy = f"{scaling.policy_seconds(outcome) / 3600:.1f}"
-    return [case.model, case.topology.chip, str(case.topology.chips), *rows, policy]
+    slices = [
+        outcome._replace(case=case._replace(topology=case.topology._replace(shape=shape)))
+        for shape in ("2x4", "8x8", "16x16")
+    ]
+    columns = [
+        [f"{scaling.gsm8k_seconds(each, cached=False):.0f}" for each in slices],
+        [f"{scaling.gsm8k_seconds(each, cached=True):.0f}" for each in slices],
+        [f"{scaling.policy_seconds(each) / 3600:.2f}" for each in slices],
+    ]
+    return [case.model, case.topology.chip, *map(" / ".join, columns)]
 
 
 def _print_table(header: str, rows: list[list[str]]) -> None:
@@ -63,9 +71,14 @@ def main() -> int:
     _print_table(
         "Step|Model|Slice|Mesh|Compiler, GB|Estimate, GB", list(map(_memory_row, outcomes))
     )
-    decodes = [o for o in outcomes if o.case.kind == "decode" and math.isfinite(o.memory)]
-    header = "Model|Chip|Chips|GSM8K row, s|With the dual cache, s|Policy training, h"
-    _print_table(header, list(map(_scaling_row, decodes)))
+    decodes = {
+        (outcome.case.model, outcome.case.topology.chip): outcome
+        for outcome in outcomes
+        if outcome.case.kind == "decode" and math.isfinite(outcome.memory)
+    }
+    header = "Model|Chip|GSM8K row, s|With the dual cache, s|Policy training, h"
+    _print_table(header, list(map(_scaling_row, decodes.values())))
+    print("\nEstimates, on 8 / 64 / 256 chips.")
     if faulty := [str(outcome.case) for outcome in outcomes if outcome.faults()]:
         print(f"Large collectives that should not be there: {', '.join(faulty)}", file=sys.stderr)
     return bool(faulty)

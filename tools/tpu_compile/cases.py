@@ -15,7 +15,7 @@ from tools.benchmark.workloads import SHAPES
 from tools.tpu_compile.reading import Collective, collectives
 
 PROMPT, RESPONSE, BLOCK = 1024, 256, 32
-SHAPES_OF_SLICES = ("2x4", "8x8", "16x16")
+_SLICES = ("2x4", "16x16")  # One host, and a whole pod.
 _DECODING_ROWS, _TRAINING_ROWS = 16, 1
 LARGE = 2**16
 """Bytes. One layer's smallest matrix, one row's cache in a layer and one row's logits are more."""
@@ -77,7 +77,7 @@ def all_cases() -> list[Case]:
         for kind in ("decode", "train")
         for model in ("llada-8b", "dream-7b")
         for chip in ("v5e", "v6e")
-        for shape in SHAPES_OF_SLICES
+        for shape in _SLICES
     ]
 
 

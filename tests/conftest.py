@@ -12,7 +12,8 @@ os.environ.setdefault("JAX_ENABLE_COMPILATION_CACHE", "false")
 if os.environ["JAX_PLATFORMS"] == "cpu":
     flags = "--xla_backend_optimization_level=0"
     if importlib.metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on an unknown flag.
-        flags += " --xla_cpu_use_fusion_emitters=false"
+        flags += " --xla_cpu_use_fusion_emitters=false --xla_llvm_disable_expensive_passes=true"
+        flags += " --xla_cpu_parallel_codegen_split_count=1"
     os.environ.setdefault("XLA_FLAGS", flags)
 
 import dlm_jax

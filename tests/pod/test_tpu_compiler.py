@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from dlm_jax.preflight import plan
 from dlm_jax.preflight.topology import Topology
 from tools.tpu_compile.cases import Case, compile_case
 
@@ -21,7 +22,6 @@ def compiler(offline):
     ("kind", "model", "topology"),
     [
         ("decode", "dream-7b", "v5e:2x4"),
-        ("decode", "llada-8b", "v6e:2x4"),
         ("train", "llada-8b", "v5e:16x16"),
     ],
 )
@@ -34,9 +34,17 @@ def test_it_compiles_fits_and_moves_nothing_large(kind, model, topology):
     assert outcome.collectives and not outcome.faults()
 
 
-def test_plan_uses_the_compiler(dlm):
-    flags = ("--topology=v5e:2x2", "--config.batch_size=4096", "--config.methods=threshold")
+def test_a_data_parallel_decode_has_no_large_collective():
+    """At a tiny shape: the real one takes minutes to compile."""
+    outcome = compile_case(Case("decode", "tiny", Topology.parse("v6e:2x4")))
+    assert 0 < max(each.size for each in outcome.collectives) <= 16
+
+
+def test_plan_uses_the_compiler(dlm, monkeypatch):
+    monkeypatch.setattr(plan, "MOST_ROWS", 2)
+    flags = ("--topology=v5e:1x1", "--config.batch_size=1", "--config.limit=1")
     status, out, _ = dlm("plan", "sudoku_ordering", *flags)
 
     assert status == 0
     assert re.search(r"Memory per chip: 0\.\d\d GB of 16\.9 GB \(from the TPU compiler\)", out)
+    assert "Largest batch_size that fits: 2 or more." in out

@@ -11,19 +11,21 @@ from dlm_jax.runs import config_files
 from dlm_jax.sharding import make_mesh
 from dlm_jax.tasks.data.source import Source
 from dlm_jax.tasks.sudoku import arrays, layouts, solver, task
+from dlm_jax.tasks.sudoku.board import NINE
 from dlm_jax.tasks.sudoku.generator import generate_puzzle
 from dlm_jax.tasks.task import Example
 from dlm_jax.training.denoiser.data.sudoku import SudokuData, as_grids
 from dlm_jax.training.denoiser.from_scratch import FromScratch, Shape
 from tests.support.puzzles import published_row
 
+FIRST_CELL = layouts.first_name(NINE)
 PUZZLES = [generate_puzzle("test", index) for index in range(6)]
 EASY = next(puzzle for puzzle in PUZZLES if puzzle.level == "easy")
 
 
 def moves_of(data, grids):
     rows = data.sequences(grids, np.random.default_rng(0))
-    cells, digits = rows.tokens[0, ::2] - layouts.FIRST_CELL, rows.tokens[0, 1::2]
+    cells, digits = rows.tokens[0, ::2] - FIRST_CELL, rows.tokens[0, 1::2]
     return rows, list(zip(cells, digits, rows.masked[0, ::2], strict=True))
 
 
@@ -71,7 +73,7 @@ def test_the_bias_follows_the_cell_that_a_move_names_and_nothing_looks_ahead():
     network, _ = subject.start(make_mesh((1, 1)), 0)
     network.weights["layers"]["group_bias"] *= 20  # Each token then sees its own row alone.
     tokens = np.ones((3, 162), np.int32)
-    tokens[:, :6] = [layouts.FIRST_CELL + 40, 1, layouts.FIRST_CELL, 2, layouts.FIRST_CELL + 44, 3]
+    tokens[:, :6] = [FIRST_CELL + 40, 1, FIRST_CELL, 2, FIRST_CELL + 44, 3]
     tokens[1, 3], tokens[1, 5], tokens[2, 1] = 7, 7, 7  # Another row's and a later one; its row's.
     logits = jax.device_get(Model("", network, None).logits(tokens))[:, 4]
     np.testing.assert_allclose(logits[1], logits[0], atol=1e-6)
@@ -97,7 +99,7 @@ def test_the_baselines_match_the_shipped_model_in_shape_and_each_other_in_tokens
 
 def test_a_published_array_is_read_for_a_run_and_for_training(tmp_path):
     np.save(path := tmp_path / "Sudoku-test-data.npy", list(map(published_row, PUZZLES)))
-    read = task.examples(Source(str(path)), None)
+    read = task.examples(Source(str(path)), task.SUDOKU.protocol(None))
     assert [of.fields["puzzle"] for of in read] == [puzzle.givens for puzzle in PUZZLES]
 
     givens, solution, turns = arrays.read_grids(path, 2)[1]

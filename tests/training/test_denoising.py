@@ -8,6 +8,7 @@ import pytest
 from scipy.stats import chisquare
 
 from dlm_jax.tasks.sudoku import layouts, solver
+from dlm_jax.tasks.sudoku.board import NINE
 from dlm_jax.training.denoiser import objective as denoising
 from dlm_jax.training.denoiser.data.sudoku import SudokuData, as_grids
 from dlm_jax.training.denoiser.objective import Sequences
@@ -60,7 +61,8 @@ def test_a_skew_favours_fully_masked_rows():
 def test_the_prompted_layout_is_puzzle_separator_solution_end():
     data = SudokuData(layout="prompted", puzzles=1)
     tokens, masked, *_ = data.sequences(as_grids([FIRST]), np.random.default_rng(0))
-    puzzle, answer = "".join(layouts.PROMPTED.alphabet[token] for token in tokens[0]).split("=")
+    alphabet = layouts.prompted(NINE).alphabet
+    puzzle, answer = "".join(alphabet[token] for token in tokens[0]).split("=")
 
     assert answer == next(solver.solutions(puzzle)) + "$"
     assert masked[0].tolist() == [False] * 82 + [True] * 82

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dlm_jax.tasks.sudoku.solver import CELLS
+from dlm_jax.tasks.sudoku.board import Board
 
 MASK, SEPARATOR, END = ".", "=", "$"
 
@@ -15,15 +15,25 @@ class Layout(NamedTuple):
     end: str | None
 
 
-IN_PLACE = Layout(MASK + "123456789", CELLS, None)
-"""The 81 cells, with a mask in each blank."""
+def in_place(board: Board) -> Layout:
+    """The cells, with a mask in each blank."""
+    return Layout(MASK + board.digits, board.cells, None)
 
-PROMPTED = Layout(MASK + "1234567890" + SEPARATOR + END, 2 * CELLS + 2, END)
-"""As in the ordering paper: the puzzle with 0 for a blank, a separator, the solution, an end."""
 
-FIRST_CELL = len(IN_PLACE.alphabet)
-_CELL_NAMES = [f" r{cell // 9 + 1}c{cell % 9 + 1}=" for cell in range(CELLS)]
-MOVES = Layout((*IN_PLACE.alphabet, *_CELL_NAMES), 2 * CELLS, None)
-"""For a causal model: each cell's name and then its digit, the givens first."""
+def prompted(board: Board) -> Layout:
+    """The ordering paper's: the puzzle with 0 for a blank, a separator, the solution, an end."""
+    return Layout(MASK + board.digits + "0" + SEPARATOR + END, 2 * board.cells + 2, END)
 
-LAYOUTS = {"in_place": IN_PLACE, "prompted": PROMPTED, "moves": MOVES}
+
+def moves(board: Board) -> Layout:
+    """For a causal model: each cell's name and then its digit, the givens first."""
+    names = [f" r{row}c{column}=" for row in board.digits for column in board.digits]
+    return Layout((*in_place(board).alphabet, *names), 2 * board.cells, None)
+
+
+def first_name(board: Board) -> int:
+    """The id of the first cell's name among the moves."""
+    return len(in_place(board).alphabet)
+
+
+LAYOUTS = {"in_place": in_place, "prompted": prompted, "moves": moves}

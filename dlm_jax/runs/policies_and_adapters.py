@@ -91,10 +91,13 @@ class PoliciesAndAdapters:
         return read
 
     def train(self, denoisers: Denoisers, mesh: Mesh, folder: Path, progress: Progress) -> None:
-        """Train each in a folder of its own. The policies share their teachers' states."""
+        """Train each in a folder of its own. They share what the denoiser decodes for them."""
+        responses: dict[object, Path] = {}
         for name, alignment in self._adapter_recipes.items():
             denoisers.release()
-            trained = alignment.train(*training_place(folder / "adapters" / name, progress), mesh)
+            place, report = training_place(folder / "adapters" / name, progress)
+            alignment.responses = responses.setdefault(alignment.responses_key, place / "responses")
+            trained = alignment.train(place, report, mesh)
             self._adapters[name] = load_adapter(trained)
         for name, recipe in self._policy_recipes.items():  # Each comes after its `start`.
             model = denoisers.get(recipe.config.model, mesh, self.adapter(recipe.config.adapter))

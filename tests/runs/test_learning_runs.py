@@ -137,3 +137,29 @@ def test_a_run_trains_the_adapter_and_the_policies_that_its_rows_name(dlm, monke
         for of in (None, "out/adapters/aligned")
     )
     chex.assert_trees_all_equal(base.network.weights["shared"], merged.network.weights["shared"])
+
+
+ALIGNMENTS = """
+from _flow_recipes import lora_alignment_recipe
+from ml_collections import ConfigDict
+
+def get_config():
+    adapters = {}
+    for name, strength, blocks in (("flow", 0.2, 16), ("control", 0.0, 16), ("other", 0.0, 24)):
+        adapters[name] = lora_alignment_recipe(strength=strength, task="arithmetic", protocol="")
+        adapters[name].update(prompts=8, validation=2, steps=1, batch_size=2, microbatch_size=0)
+        adapters[name].settings.block_length = blocks
+    return ConfigDict({
+        "task": "arithmetic", "model": "arithmetic_llada", "limit": 2, "mesh": (1, 1),
+        "adapters": adapters,
+        "rows": ({"method": "threshold", "threshold": 0.9, "adapter": tuple(adapters)},),
+    })
+"""
+
+
+def test_alignments_share_the_models_responses_only_if_they_decode_alike(dlm):
+    Path("mine.py").write_text(ALIGNMENTS)
+    status, _, error = dlm("run", "mine.py", "--out", "out")
+    assert status == 0, error
+    assert len(list(Path("out").glob("adapters/*/adapter"))) == 3
+    assert {of.parent.name for of in Path("out").glob("adapters/*/responses")} == {"flow", "other"}

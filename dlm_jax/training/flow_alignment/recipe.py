@@ -39,6 +39,15 @@ class AlignmentRecipe:
         self.fingerprint = self.prompts.fingerprint if self.prompts else files or "generated"
         self.left_out = self.prompts.left_out if self.prompts else []
         self.shortfalls = self.prompts.shortfalls if self.prompts else []
+        self.responses: Path | None = None
+        """A run sets this, so that alignments with one `responses_key` share their responses."""
+
+    @property
+    def responses_key(self) -> tuple[object, ...]:
+        """All that decides the responses which the model writes for this alignment."""
+        config, sampler = self.config, self.prompts.reference if self.prompts else None
+        seed = config.seed if sampler and sampler.temperature else None
+        return config.model, config.dtype, self.fingerprint, repr(sampler), seed
 
     def start(self, mesh: Mesh) -> Json:
         """Return the fingerprints of what is read."""
@@ -72,4 +81,5 @@ class AlignmentRecipe:
             return bed.corpus(self.config.batch_size, folder, progress)
         assert self.prompts is not None
         opener = functools.partial(load, self.config.model, self.config.dtype, mesh)
-        return responses.corpus_of(self.prompts, opener, folder, progress)
+        kept_in = self.responses or folder / "responses"
+        return responses.corpus_of(self.prompts, opener, kept_in, progress)

@@ -37,7 +37,7 @@ def corpus_of(
         return _packed([(r.tokens[r.live], r.commit_step[r.live] >= 0) for r in rows], width)
 
     def collect(part: str, prompts: Sequence[TrainingPrompt]) -> Sequences:
-        paths = in_shards(prompts, _SHARD_PROMPTS, folder / "responses", part, finished, progress)
+        paths = in_shards(prompts, _SHARD_PROMPTS, folder, part, finished, progress)
         return stacked([Sequences(**arrays.read(path)) for path in paths])
 
     def draw(step: int, rng: np.random.Generator) -> Sequences:

@@ -13,6 +13,7 @@ from tools import api_reference
 ROOT = Path(__file__).parents[1]
 PAGES = [
     ROOT / "README.md",
+    ROOT / "experiments/configs.md",
     *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("experiments/**/README.md")]),
 ]
 STAND_INS = {
@@ -73,7 +74,7 @@ def test_every_generate_command_runs(dlm, checkpoint, words):
 
 
 def test_the_list_of_experiments_names_every_papers_config():
-    listed = set(re.findall(r"\w+", (ROOT / "experiments/README.md").read_text()))
+    listed = set(re.findall(r"\w+", (ROOT / "experiments/configs.md").read_text()))
     for path in config_files.SHIPPED.rglob("[!_]*.py"):
         if path.parent.name != "baselines" and "train" not in config_files.load(path, {}):
             assert path.stem in listed

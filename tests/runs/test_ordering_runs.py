@@ -73,6 +73,28 @@ def test_a_run_trains_the_models_that_its_rows_name_and_resumes(name, tmp_path, 
     assert "Training FLOPs" in dlm("report", "out")[1]
 
 
+@pytest.mark.parametrize("name", ["sudoku_6x6", "zebra_3x3"])
+def test_the_causal_rivals_are_as_large_and_train_at_least_as_long(name):
+    config = RunConfig.of(config_files.load(config_files.find(name), {}))
+    models = Denoisers(config, (point.model for point in points_of(config)))
+    names = "mdm", "arm_ordered", "arm_unordered"
+    own, *rivals = (models.training_cost(f"{of}_seed2") for of in names)
+    assert len(models.recipes) == 9
+    for rival in rivals:
+        assert rival["weights"] == pytest.approx(own["weights"], rel=0.01)
+        assert rival["training_flops"] >= own["training_flops"]
+
+
+@pytest.mark.slow
+def test_a_run_trains_and_grades_both_kinds_of_model_on_small_sudokus(tmp_path, dlm):
+    config = shrunk("sudoku_6x6", limit=2)
+    config["rows"] = tuple(config["rows"][at] | {"training_seeds": (0,)} for at in (2, 6))
+    rows, records = run(config, "out")
+
+    assert [row["model"] for row in rows] == ["mdm", "arm_ordered"]
+    assert [len(record["answer"]) for record in records] == [36] * 4
+
+
 @pytest.mark.slow
 def test_a_row_pools_the_models_of_its_training_seeds(tmp_path, dlm):
     config = shrunk("zebra_ordering", limit=2)

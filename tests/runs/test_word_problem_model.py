@@ -7,7 +7,9 @@ import pytest
 
 import dlm_jax
 from dlm_jax import FixedCount, Sampler, Threshold
+from dlm_jax.methods.templates.syntax import parse
 from dlm_jax.reports.targets import mixture
+from dlm_jax.runs import config_files
 from dlm_jax.tasks.word_problems import problems
 from dlm_jax.tasks.word_problems.solutions import RESPONSE_LENGTH
 from dlm_jax.training.contraction.labels import Reference
@@ -35,6 +37,14 @@ def teachers_calls(result):
 @pytest.mark.slow
 def test_it_solves_most_problems():
     assert decode(Threshold(0.7), 8)[0] >= 0.6
+
+
+def test_the_frontiers_template_gives_away_no_number_and_has_a_line_for_each_step():
+    config = config_files.load(config_files.find("word_problems_frontier"), {})
+    for problem in itertools.islice(problems.listed("validation"), 10):
+        template = parse(config["templates"]["days"]({"question": problem.question}))
+        assert len(template.spans) == len(problem.events) + 3
+        assert not any(map(str.isdigit, "".join(template.anchors)))
 
 
 @pytest.mark.exhaustive

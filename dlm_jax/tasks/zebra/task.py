@@ -86,7 +86,7 @@ def examples(source: Source, protocol: Protocol) -> Iterator[Example]:
 
 def prompts(examples: list[Example], model: Description) -> Prompts:
     if list(map(model.tokenizer.token_id, layout.SYMBOLS)) != list(range(len(layout.SYMBOLS))):
-        raise UserError("Zebra puzzles need a model trained for them: see zebra_ordering.")
+        raise UserError("Zebra puzzles need a model trained for them: see zebra_3x3.")
     asked = [puzzle_of(example.fields)[0] for example in examples]
     causal = model.config.causal
     return Prompts([layout.question(of) + layout.blank_answer(of, causal) for of in asked], 0)

@@ -42,7 +42,7 @@ def get_config() -> ConfigDict:
     config.thresholds = (0.5, 0.6, 0.7, 0.8, 0.9)
     config.rows = (
         *_without_training(blocks=1, steps=(8, 16, 32)),
-        *_without_training(blocks=4, steps=(32, 64)),
+        *_without_training(blocks=4, steps=(16, 32, 64)),
         *_policies(),
         *_flow(),
         *_templates(),

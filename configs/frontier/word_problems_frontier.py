@@ -20,8 +20,8 @@ def get_config() -> ConfigDict:
     config.title = "Word problems: every method"
     config.model = "word_problems_small"
     config.task = "word_problems"
-    config.limit = 256
-    config.validation = 160
+    config.limit = 192
+    config.validation = 128
     config.batch_size = 16
     config.templates = {"days": _a_line_for_each_day}
 
@@ -39,7 +39,7 @@ def get_config() -> ConfigDict:
         config.adapters[name] = adapter
 
     config.reference = "top_probability"
-    config.thresholds = (0.5, 0.6, 0.7, 0.8, 0.9)
+    config.thresholds = (0.5, 0.6, 0.7, 0.8, 0.9, 0.99)
     config.rows = (
         *_without_training(blocks=1, steps=(8, 16, 32)),
         *_without_training(blocks=4, steps=(16, 32, 64)),

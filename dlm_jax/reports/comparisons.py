@@ -123,13 +123,15 @@ def curves(
         prefix = "".join(f"{read(row)}: " for read in differing)
         return prefix + name_of(row["method"]) + (f" ({fixed})" if fixed else "")
 
-    def speed_settings(row: Json) -> set[str]:
+    def curve_of(row: Json) -> str:
         """Under a budget only the budget varies, so each threshold has a curve of its own."""
-        return {"budget"} if "budget" in row["settings"] else SPEED_SETTINGS
+        if "budget" in row["settings"]:
+            return label(row, ["budget"]) + ", by budget"
+        return label(row, SPEED_SETTINGS)
 
     grouped = collections.defaultdict(list)
     for row in graded:
-        grouped[label(row, speed_settings(row))].append(row)
+        grouped[curve_of(row)].append(row)
     # Join the rows that are still alone, along whichever number joins the most of them.
     alone = {name: own[0] for name, own in grouped.items() if len(own) == 1}
     while alone:

@@ -68,7 +68,9 @@ def curves_of(rows: list[Json], results: Results) -> list[Curve]:
         # Rows of one cost that no single setting orders would only make a vertical line.
         is_vertical = len({row["nfe"] for row in joined}) == 1 and not _setting_without_cost(joined)
         found += [[row] for row in joined] if is_vertical else [joined]
-    found.sort(key=lambda own: (order.get(own[0]["method"], len(order)), len(_fixed(own))))
+    found.sort(key=lambda own: ("budget" in own[0]["settings"], len(_fixed(own))))
+    found.sort(key=lambda own: order.get(own[0]["method"], len(order)))
+    has_unbudgeted = any("budget" not in row["settings"] for row in rows)
     methods, curves = [own[0]["method"] for own in found], []
     readers = (lambda of: of.get("run"), protocol_name)
     differing = [read for read in readers if len(set(map(read, rows))) > 1]
@@ -80,7 +82,9 @@ def curves_of(rows: list[Json], results: Results) -> list[Curve]:
             if (name == method or key in _CONDITIONS) and _fixed(other).get(key) != value
         }
         label = "".join(f"{read(own[0])}: " for read in differing) + results.name_of(method)
-        curves.append(Curve(label + f" ({describe_settings(shown)})" * bool(shown), own, style))
+        label += f" ({describe_settings(shown)})" * bool(shown)
+        label += ", by budget" * (has_unbudgeted and "budget" in comparisons.varying(own))
+        curves.append(Curve(label, own, style))
     return curves
 
 

@@ -84,8 +84,16 @@ def _accuracy_columns(rows: list[Json]) -> Columns:
     if "final_length" in keys_under(rows, "metrics"):
         columns["Final length"] = lambda row: _mean(row, "final_length", ".1f")
     if any(row.get("metrics", {}).get("no_answer") for row in rows):
-        columns["No answer found"] = lambda row: _figure(row["metrics"].get("no_answer"), "d")
+        columns["No answer found"] = _unanswered
     return columns | {f"Published: {key}": published(key) for key in keys_under(rows, "published")}
+
+
+def _unanswered(row: Json) -> str:
+    """A row that pools several seeds has more outputs than examples, so it says how many."""
+    seeds = row["metrics"].get("accuracy_by_seed", [0]), row.get("training_seeds", [0])
+    outputs = row["n"] * math.prod(map(len, seeds))
+    count = _figure(row["metrics"].get("no_answer"), "d")
+    return f"{count} of {outputs}" if count and outputs > row["n"] else count
 
 
 def _level_columns(rows: list[Json]) -> Columns:

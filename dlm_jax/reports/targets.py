@@ -49,7 +49,7 @@ class Reached(NamedTuple):
         used = np.flatnonzero(self.mixture[0].any(0))
         ends = (self.curve[at]["settings"] for at in dict.fromkeys(used[[0, -1]]))
         shown = comparisons.SPEED_SETTINGS | comparisons.varying(self.curve)
-        return " to ".join(describe_settings(of, shown) for of in ends)
+        return " to ".join(describe_settings(of, shown) or "the defaults" for of in ends)
 
     @property
     def is_upper_bound(self) -> bool:

@@ -32,6 +32,17 @@ def test_any_swept_number_draws_one_curve():
     }
 
 
+def test_thresholds_tuned_for_budgets_are_a_curve_apart_from_the_plain_sweep():
+    rows = [row("threshold", nfe=budget, budget=budget) for budget in (4, 16)]
+    rows += [row("threshold", nfe=100 * level, threshold=level) for level in (0.1, 0.5)]
+
+    found = frontier.curves_of(rows, Results("", [], rows))
+    assert [(curve.label, [of["nfe"] for of in curve.rows]) for curve in found] == [
+        ("threshold", [10, 50]),
+        ("threshold, by budget", [4, 16]),
+    ]
+
+
 def test_a_setting_that_costs_no_calls_is_the_horizontal_axis():
     (panel,) = panels([row(noise=noise, steps=50) for noise in (0.0, 0.5)])
     assert panel.axis == "noise" and list(map(panel.place, panel.curves[0].rows)) == [0, 0.5]

@@ -48,6 +48,15 @@ def test_ours_stands_beside_the_published_figure_in_every_format():
     assert figures == ["87.5", "62.5", "89.49"]
 
 
+def test_a_row_of_several_seeds_says_how_many_outputs_could_have_had_no_answer():
+    once = row() | {"metrics": {"no_answer": 2}}
+    sampled = row() | {"metrics": {"no_answer": 5, "accuracy_by_seed": {"0": 0.5, "1": 0.25}}}
+    rows = [once, once | {"training_seeds": [0, 1, 2]}, sampled]
+
+    lines = formats.markdown(Results("T", [], rows)).splitlines()[4:7]
+    assert [line.split("|")[-2].strip() for line in lines] == ["2", "2 of 24", "5 of 16"]
+
+
 def test_users_text_stays_text(tmp_path):
     results = Results(HOSTILE, [HOSTILE], [row(HOSTILE)])
     tokens = MarkdownIt().enable("table").parse(formats.markdown(results))

@@ -60,6 +60,11 @@ def test_calls_are_interpolated_on_validation_data_whatever_the_test_data_say():
     assert (one.chosen, one.is_upper_bound) == ("threshold=4 to threshold=12", False)
 
 
+def test_a_chosen_row_that_sets_nothing_is_still_named():
+    rows = graded_row("mine", 4, [0.9], steps=4), graded_row("mine", 12, [1.0])
+    assert reached(*rows)["mine", 0.95].chosen == "steps=4 to the defaults"
+
+
 def test_a_coarser_grid_on_the_same_line_gives_the_same_calls():
     line = {4: 0.9, 6: 0.92, 8: 0.94, 10: 0.96, 14: 1.0}
     rows = [graded_row("threshold", n, [line[n]], threshold=n) for n in line]

@@ -1,4 +1,4 @@
-"""Diffusion against causal models of the same size, on Sudokus that are small enough for both.
+"""Diffusion against causal models of the same size, on Sudokus that are easy enough for both.
 
 All three have attention biases for rows, columns and boxes.
 
@@ -28,12 +28,12 @@ def get_config() -> ConfigDict:
         config.models[name] = _recipe(
             data={"layout": "moves", "order": order},
             model={"causal": True, "rope_theta": 200.0, "qkv_bias": True},
-            steps=8000,  # In the diffusion model's 2,000 steps they solve almost nothing.
+            steps=8000,  # They learn far more slowly than the diffusion model.
         )
 
     published = {"vanilla": 6.88, "top_probability": 18.51, "top_margin": 89.49}
     published |= {"arm_ordered": 87.18, "arm_unordered": 9.73}
-    config.rows = rows_against_causal(steps=26, table="Table 2", published=published)
+    config.rows = rows_against_causal(steps=20, table="Table 2", published=published)
     return config
 
 

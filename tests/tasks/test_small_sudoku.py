@@ -35,10 +35,14 @@ def as_text(digits):
     return "".join(map(str, digits))
 
 
-def test_a_puzzle_has_one_solution_and_no_spare_given():
+def test_a_puzzle_has_sixteen_givens_and_one_solution():
     for givens, solution, _ in PUZZLES:
-        assert completions(givens) == [solution]
-    givens = PUZZLES[0].givens
+        assert completions(givens) == [solution] and givens.count("0") == 36 - 16
+
+
+def test_without_its_spare_givens_a_puzzle_needs_every_one():
+    givens = solver.without_spare_givens(PUZZLES[0].solution, range(36))
+    assert completions(givens) == [PUZZLES[0].solution]
     for cell in (at for at, digit in enumerate(givens) if digit != "0"):
         fewer = givens[:cell] + "0" + givens[cell + 1 :]
         assert sorted(solver.solutions(fewer)) == completions(fewer) != [PUZZLES[0].solution]

@@ -8,6 +8,8 @@ import functools
 class Board:
     box_height: int
     box_width: int
+    least_givens: int = 0
+    """A generated puzzle has at least this many, even if fewer would fix its solution."""
 
     @property
     def side(self) -> int:
@@ -42,7 +44,7 @@ class Board:
         }
 
 
-NINE, SIX = Board(3, 3), Board(2, 3)
+NINE, SIX = Board(3, 3), Board(2, 3, least_givens=16)
 BOARDS = {"9x9": NINE, "6x6": SIX}
 
 

@@ -19,10 +19,16 @@ class Puzzle(NamedTuple):
 
 @functools.lru_cache(2**17)  # The models of one run train on the same puzzles.
 def generate_puzzle(split: str, index: int, board: Board = NINE) -> Puzzle:
-    """Puzzle `index` of the endless stream named `split`. It is minimal: no given is spare."""
+    """Puzzle `index` of the endless stream named `split`.
+
+    No given is spare, except those that are put back to reach the board's `least_givens`.
+    """
     rng = random.Random(f"sudoku/{split}/{index}")
     solution = next(solver.solutions(_random_diagonal_boxes(board, rng), rng))
     givens = solver.without_spare_givens(solution, rng.sample(range(board.cells), board.cells))
+    blanks = [cell for cell, digit in enumerate(givens) if digit == "0"]
+    put_back = rng.sample(blanks, max(0, board.least_givens + len(blanks) - board.cells))
+    givens = "".join(solution[at] if at in put_back else digit for at, digit in enumerate(givens))
     return Puzzle(givens, solution, solver.level(givens))
 
 

@@ -20,8 +20,8 @@ def get_config() -> ConfigDict:
     config.title = "Word problems: every method"
     config.model = "word_problems_small"
     config.task = "word_problems"
-    config.limit = 192
-    config.validation = 128
+    config.limit = 256
+    config.validation = 256
     config.batch_size = 16
     config.templates = {"days": _a_line_for_each_day}
 

@@ -68,8 +68,13 @@ def curves_of(rows: list[Json], results: Results) -> list[Curve]:
         # Rows of one cost that no single setting orders would only make a vertical line.
         is_vertical = len({row["nfe"] for row in joined}) == 1 and not _setting_without_cost(joined)
         found += [[row] for row in joined] if is_vertical else [joined]
-    found.sort(key=lambda own: ("budget" in own[0]["settings"], len(_fixed(own))))
-    found.sort(key=lambda own: order.get(own[0]["method"], len(order)))
+    found.sort(
+        key=lambda own: (
+            order.get(own[0]["method"], len(order)),
+            "budget" in own[0]["settings"],
+            len(_fixed(own)),
+        )
+    )
     has_unbudgeted = any("budget" not in row["settings"] for row in rows)
     methods, curves = [own[0]["method"] for own in found], []
     readers = (lambda of: of.get("run"), protocol_name)

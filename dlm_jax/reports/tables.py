@@ -90,8 +90,9 @@ def _accuracy_columns(rows: list[Json]) -> Columns:
 
 def _unanswered(row: Json) -> str:
     """A row that pools several seeds has more outputs than examples, so it says how many."""
-    seeds = row["metrics"].get("accuracy_by_seed", [0]), row.get("training_seeds", [0])
-    outputs = row["n"] * math.prod(map(len, seeds))
+    sampling_seeds = len(row["metrics"].get("accuracy_by_seed", ())) or 1
+    training_seeds = len(row.get("training_seeds", ())) or 1
+    outputs = row["n"] * sampling_seeds * training_seeds
     count = _figure(row["metrics"].get("no_answer"), "d")
     return f"{count} of {outputs}" if count and outputs > row["n"] else count
 

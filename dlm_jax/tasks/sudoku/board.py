@@ -9,7 +9,7 @@ class Board:
     box_height: int
     box_width: int
     least_givens: int = 0
-    """A generated puzzle has at least this many, even if fewer would fix its solution."""
+    """A generated puzzle has at least this many givens, even if fewer would fix its solution."""
 
     @property
     def side(self) -> int:

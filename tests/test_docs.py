@@ -1,40 +1,16 @@
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 
-from dlm_jax.cli.arguments import parse
 from dlm_jax.runs import config_files
-from dlm_jax.runs.config import RunConfig
-from dlm_jax.runs.sweep import points_of
+from tests.support import manual
+from tests.support.manual import STAND_INS, blocks
 from tools import api_reference
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    ROOT / "README.md",
-    ROOT / "experiments/configs.md",
-    *sorted([*ROOT.glob("docs/*.md"), *ROOT.glob("experiments/**/README.md")]),
-]
-STAND_INS = {
-    "GSAI-ML/LLaDA-8B-Instruct": "llada",
-    "ckpt/llada": "llada",
-    "answerdotai/ModernBERT-base": "modernbert",
-}
-
-
-def blocks(page, language):
-    return re.findall(rf"```(?:{language})\n(.*?)```", page.read_text(), re.DOTALL)
-
-
-def commands(page):
-    lines = "".join(blocks(page, "sh|console")).replace("\\\n", "").splitlines()
-    lines += re.findall(r"`(dlm (?:run|train) [a-z]\w+[^`]*)`", page.read_text())
-    found = (re.match(r"(?:\$ |tools/run )?dlm (.*?)(?: > .*)?$", line) for line in lines)
-    return [shlex.split(line[1], comments=True) for line in found if line]
-
-
-COMMANDS = [words for page in PAGES for words in commands(page)]
+PAGES = manual.pages(ROOT)
+COMMANDS = [words for page in PAGES for words in manual.commands(page)]
 PROGRAMS = {
     page.stem: "".join(blocks(page, "python"))
     for page in PAGES
@@ -45,22 +21,13 @@ PROGRAMS = {
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PROGRAMS)
 def test_a_pages_python_runs_and_its_assertions_hold(checkpoint, page, dlm):
-    program = PROGRAMS[page].replace('"limit": 100', '"limit": 8')
-    for name, family in STAND_INS.items():
-        program = program.replace(name, str(checkpoint(family)))
-    exec(f"import dlm_jax\n{program}", {})
+    manual.run_program(PROGRAMS[page], checkpoint)
 
 
 def test_every_command_parses_and_its_config_takes_its_keys():
     assert len(COMMANDS) > 60
     for words in COMMANDS:
-        arguments = parse(words)
-        if getattr(arguments, "config", "CONFIG") not in ("CONFIG", "near_best_config.py"):
-            config = config_files.load(config_files.find(arguments.config), arguments.overrides)
-            if words[0] == "run":
-                assert points_of(RunConfig.of(config)), words
-            elif words[0] == "train":
-                assert "train" in config, words
+        manual.check_command(words)
 
 
 @pytest.mark.slow

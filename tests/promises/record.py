@@ -1,10 +1,10 @@
-"""Record what a release stores and offers. Run it once, at that release's commit.
+"""Record the folders that a release stores, and the programs of its manual.
 
-python -m tests.promises.record tests/promises/v1
+Add its jobs to `jobs.py`. Then, with a checkout of the release:
+
+    python -m tests.promises.record COMMIT CHECKOUT
 """
 
-import gzip
-import inspect
 import json
 import os
 import shutil
@@ -14,82 +14,66 @@ import tempfile
 import time
 from pathlib import Path
 
-import dlm_jax
-from dlm_jax.runs import config_files
-from tests.promises import surface
-from tests.promises.decodes import DECODES
-from tests.promises.jobs import OWN_RULE, RESULT_OF, RUNS, TRAININGS
-from tests.support import tiny
+from tests.promises import jobs
+from tests.support import manual
 
 DLM = (sys.executable, "-m", "dlm_jax")
 
 
-def record_folders():
-    with tempfile.TemporaryDirectory() as source:
-        dlm_jax.convert(tiny.write("llada", Path(source)), "checkpoint")
-    Path("own_rule.py").write_text(OWN_RULE)
-    for name, words in RUNS.items():
-        subprocess.run([*DLM, *words, "--out", f"{name}/finished"], check=True)
-        with subprocess.Popen([*DLM, *words, "--out", f"{name}/stopped"]) as job:
-            while not Path(name, "stopped/parts/00000002.json").exists():
-                time.sleep(0.001)
-            job.kill()
-    for name, words in TRAININGS.items():
-        finished, stopped = Path(name, "finished"), Path(name, "stopped")
-        subprocess.run([*DLM, *words, "--out", finished], check=True)
-        # Without its last checkpoint and its result, this is a training killed just before its end.
-        shutil.copytree(finished, stopped, ignore=shutil.ignore_patterns("4", RESULT_OF[name]))
-        for path in set(finished.iterdir()) - {finished / RESULT_OF[name]}:
+def record_run(words, folder):
+    subprocess.run([*DLM, *words, "--out", folder / "finished"], check=True)
+    with subprocess.Popen([*DLM, *words, "--out", folder / "stopped"]) as job:
+        while not (folder / "stopped/parts/00000001.json").exists():
+            time.sleep(0.001)
+        job.kill()
+
+
+def record_training(words, folder):
+    finished, stopped = folder / "finished", folder / "stopped"
+    subprocess.run([*DLM, *words, "--out", finished], check=True)
+    # Without its last checkpoint and its result, this is a training killed just before its end.
+    shutil.copytree(finished, stopped, ignore=shutil.ignore_patterns("4", *jobs.RESULTS))
+    for path in finished.iterdir():
+        if path.name not in jobs.RESULTS:
             shutil.rmtree(path) if path.is_dir() else path.unlink()
-    for pattern in ("*.png", "own_rule.py", ".lock"):
-        for path in list(Path().rglob(pattern)):
+
+
+def record_chat(folder):
+    words = [*DLM, *jobs.CHAT, "--system", "Be brief.", "--history", folder / "talk.json"]
+    subprocess.run(words, input="Hello\nAnd again\n", text=True, check=True)
+
+
+def record_manual(checkout, folder):
+    folder.mkdir()
+    pages = manual.pages(checkout)
+    for page in pages:
+        for number, block in enumerate(manual.blocks(page, "python")):
+            (folder / f"{page.stem}-{number}.txt").write_text(block)
+    commands = sorted({json.dumps(words) for page in pages for words in manual.commands(page)})
+    (folder / "commands.jsonl").write_text("".join(line + "\n" for line in commands))
+
+
+def tidy(folder):
+    """Drop what is large and never read again, and the paths of the machine that recorded it."""
+    for pattern in ("*.png", "*.pdf", ".lock", "*.tfevents*"):
+        for path in list(folder.rglob(pattern)):
             path.unlink()
-    for marker in Path().rglob("commit_success.txt"):
-        marker.write_text("")  # Orbax notes this machine's path here.
-
-
-def record_surface():
-    scores = [name for name, of in vars(dlm_jax.scores).items() if callable(of)]
-    names = [name for name in dlm_jax.__all__ if name not in ("scores", "UserError")]
-    names += [
-        f"scores.{name}"
-        for name in scores
-        if getattr(surface.public(f"scores.{name}"), "__module__", "").endswith("scores")
-        and not name.startswith("_")
-    ]
-    classes = [name for name in names if inspect.isclass(surface.public(name))]
-    names += ["Model.logits", *(f"Observation.{of}" for of in ("uniform", "order", "rank", "best"))]
-    return {
-        "names": dlm_jax.__all__,
-        "parameters": {name: surface.parameters(surface.public(name)) for name in names},
-        "attributes": {name: sorted(surface.attributes(surface.public(name))) for name in classes},
-        "flags": surface.flags(),
-    }
-
-
-def record_config_keys():
-    names = sorted(path.stem for path in config_files.SHIPPED.rglob("[!_]*.py"))
-    keys = json.dumps({name: surface.config_keys(name) for name in names})
-    Path("config_keys.json.gz").write_bytes(gzip.compress(keys.encode(), mtime=0))
-
-
-def write(path, sections):
-    """An entry a line keeps the file short enough to read."""
-
-    def lines(section):
-        if not isinstance(section, dict):
-            return json.dumps(section)
-        entries = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in section.items())
-        return "{\n" + ",\n".join(entries) + "\n}"
-
-    parts = (f'"{name}": {lines(section)}' for name, section in sections.items())
-    Path(path).write_text("{" + ",\n".join(parts) + "}\n")
+    for marker in folder.rglob("commit_success.txt"):
+        marker.write_text("")
+    for path in folder.rglob("adapter_config.json"):
+        path.write_text(path.read_text().replace(f"{Path.cwd()}/", ""))
 
 
 if __name__ == "__main__":
-    os.makedirs(sys.argv[1])
-    os.chdir(sys.argv[1])
-    record_folders()
-    record_config_keys()
-    write("surface.json", record_surface())
-    write("decodes.json", {name: decode(Path()) for name, decode in DECODES.items()})
+    commit, checkout = sys.argv[1], Path(sys.argv[2]).resolve()
+    os.environ["PYTHONPATH"] = str(checkout)
+    os.chdir(tempfile.mkdtemp())
+    jobs.write_inputs()
+    for record, named in ((record_run, jobs.RUNS), (record_training, jobs.TRAININGS)):
+        for name, words in named.items():
+            if name.startswith(commit):
+                record(words, Path(name))
+    record_chat(Path(commit))
+    record_manual(checkout, Path(commit, "manual"))
+    tidy(Path(commit))
+    shutil.copytree(commit, jobs.HERE / commit)

@@ -16,9 +16,11 @@ from lm_eval.api.registry import register_model
 from lm_eval.models.utils import normalize_gen_kwargs, postprocess_generated_text
 from lm_eval.utils import get_rolling_token_windows, make_disjoint_window
 
-from dlm_jax.checkpoints.model import load
+from dlm_jax.checkpoints.adapters import load_adapter
+from dlm_jax.checkpoints.model import describe, load
 from dlm_jax.errors import UserError, require_flag
 from dlm_jax.inference import likelihood
+from dlm_jax.inference.defaults import with_defaults
 from dlm_jax.inference.generation import generate
 from dlm_jax.inference.registry import TEMPLATE_SETTINGS, make_sampler
 from dlm_jax.inference.sampler import Sampler
@@ -53,11 +55,14 @@ class Harness(TemplateLM):  # type: ignore[misc]
             raise UserError("Name the model, as in --model_args pretrained=GSAI-ML/LLaDA-8B-Base.")
         if unsupported := sorted(settings.keys() & set(TEMPLATE_SETTINGS)):
             raise UserError(f"lm-eval's tasks take no {unsupported[0]}. For that, use `dlm run`.")
-        make_sampler(method or "confidence", {"length": _USUAL_LENGTH} | settings)  # Fails early.
+        self._described = describe(pretrained).with_adapter(
+            load_adapter(adapter) if adapter else None
+        )
+        self._method, self._settings = method, settings
+        self._with_settings({"length": _USUAL_LENGTH})  # A mistake fails before the weights load.
         self._add_bos = require_flag("add_bos", add_bos)
         self._model = load(pretrained, dtype, (-1, model_parallel), adapter=adapter)
-        self._method = method or ("left_to_right" if self._model.config.causal else "confidence")
-        self._settings, self._seed, self._draws = settings, seed, draws
+        self._seed, self._draws = seed, draws
         # lm-eval passes 1 unless told otherwise, which would leave the devices idle.
         self._batch_size = int(str(batch_size)) if str(batch_size).isdecimal() else None
         self._batch_size = None if self._batch_size == 1 else self._batch_size
@@ -93,8 +98,11 @@ class Harness(TemplateLM):  # type: ignore[misc]
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
     ) -> str:
-        tokenizer = self._model.tokenizer
-        return tokenizer.render_chat(chat_history, continue_last=not add_generation_prompt)
+        return self._model.tokenizer.render_chat(
+            chat_history,
+            add_generation_prompt=add_generation_prompt,
+            continue_final_message=not add_generation_prompt,
+        )
 
     def tok_encode(self, string: str, add_special_tokens: bool | None = None) -> list[int]:
         """Encode a text that may be continued, so with a start token but with no closing one."""
@@ -144,8 +152,10 @@ class Harness(TemplateLM):  # type: ignore[misc]
                     f"To go on without it, add --gen_kwargs {name}=0."
                 )
         sampling = {key: asked[key] for key in _SAMPLING if asked["do_sample"] and asked.get(key)}
-        settings = {"length": asked["max_gen_toks"]} | sampling | self._settings
-        return make_sampler(self._method, settings)
+        return self._with_settings({"length": asked["max_gen_toks"]} | sampling)
+
+    def _with_settings(self, of_task: dict[str, Any]) -> Sampler:
+        return make_sampler(*with_defaults(self._described, self._method, of_task | self._settings))
 
     def _windows(self, text: str) -> list[likelihood.Pair]:
         config = self._model.config

@@ -15,7 +15,7 @@ import shutil
 import tempfile
 import uuid
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
@@ -100,14 +100,20 @@ def read_versioned(path: Path, newest: int) -> Json:
     return content
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    """Write the whole file or nothing, and make its folder if that is missing."""
+def write_bytes(path: Path, content: bytes, permissions_of: Path | None = None) -> None:
+    """Write the whole file or nothing. A file that exists keeps its permissions and its links."""
     if in_bucket(path):
+        path.write_bytes(content)
+        return
+    path = path.resolve()
+    if path.exists() and not path.is_file():  # A device, such as /dev/stdout, is not replaced.
         path.write_bytes(content)
         return
     make_folder(path.parent)
     draft = path.with_name(f".{path.name}.partial")
     with draft.open("wb") as file:
+        if like := permissions_of or (path if path.exists() else None):
+            shutil.copymode(like, draft)
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
@@ -168,10 +174,10 @@ def file_sizes(folder: Path) -> dict[str, int]:
     sizes: dict[str, int] = {}
     for name in names_in(folder):
         path = folder / name
-        if path.is_dir():
+        if path.is_dir() and (in_bucket(path) or not path.is_symlink()):
             sizes |= {f"{name}/{below}": size for below, size in file_sizes(path).items()}
         else:
-            status: Any = path.stat()
+            status: Any = path.stat() if path.exists() else path.lstat()
             sizes[name] = status.length if in_bucket(path) else status.st_size
     return sizes
 
@@ -207,24 +213,34 @@ def is_vacant(folder: Path) -> bool:
     if not folder.is_dir():
         return not folder.exists()
     names = names_in(folder)
-    return not names or (_UNFINISHED in names and "config.json" not in names)
+    return not names or (in_bucket(folder) and _UNFINISHED in names and "config.json" not in names)
 
 
 @contextlib.contextmanager
-def building(folder: Path) -> Iterator[Path]:
+def building(folder: Path, check_replaceable: Callable[[], None] | None = None) -> Iterator[Path]:
     """Yield a scratch folder that takes the place of `folder` once the block has succeeded.
 
+    A folder that holds anything is replaced only if `check_replaceable` raises no error.
     A bucket's folder must be vacant and is filled in place. Write its config.json last: nothing
     reads a folder without one.
     """
+
+    def check() -> None:
+        if check_replaceable:
+            check_replaceable()
+        elif not is_vacant(folder):
+            raise UserError(f"{folder} already holds files, so it is kept. Move them away.")
+
     if in_bucket(folder):
         _refuse_wildcards(folder)
+        check()
         for name in set(names_in(folder)) - {_UNFINISHED}:  # Left by a process that was killed.
             remove_folder(folder / name)
         write_text(folder / _UNFINISHED, "")
         yield folder
         (folder / _UNFINISHED).unlink()
         return
+    check()
     folder = folder.resolve()
     draft = folder.with_name(f".{folder.name}.partial")
     folder.parent.mkdir(parents=True, exist_ok=True)
@@ -233,6 +249,7 @@ def building(folder: Path) -> Iterator[Path]:
         draft.mkdir()
         try:
             yield draft
+            check()  # Writing may have taken an hour, in which files may have been added.
         except BaseException:
             shutil.rmtree(draft, ignore_errors=True)
             raise

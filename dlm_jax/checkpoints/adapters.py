@@ -1,14 +1,16 @@
-"""Adapters, ours and PEFT's: reading them, and merging them into a model's weights.
+"""Adapters, ours and PEFT's: reading them, and applying them to a model's weights.
 
 In one of our folders, adapter.json names the model, and adapter.safetensors holds the changes.
 """
 
+import collections
 import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from dlm_jax import sharding, storage
@@ -19,6 +21,7 @@ from dlm_jax.checkpoints.locate import SHIPPED as SHIPPED_MODELS
 from dlm_jax.checkpoints.locate import find_peft_adapter, locate_trained
 from dlm_jax.checkpoints.peft import PeftAdapter
 from dlm_jax.checkpoints.tensors import Stream
+from dlm_jax.checkpoints.usage import Usage
 from dlm_jax.errors import UserError
 from dlm_jax.models import adaptation
 from dlm_jax.models.adaptation import Changes
@@ -39,7 +42,7 @@ class Adapter(NamedTuple):
     denoiser: Denoiser
     trained_with: Json
     layers_checksum: str = ""
-    """This identifies the layers that were adapted. Version 0.1.0 did not record it."""
+    """This identifies the layers that were adapted. The oldest adapters lack it."""
 
     def changes_to(self, family: Family) -> dict[str, Layer]:
         """For each tensor that the adapter changes, return what `adaptation.changed` takes."""
@@ -48,11 +51,15 @@ class Adapter(NamedTuple):
         has_shapes = jax.tree.map(np.shape, self.changes) == jax.tree.map(np.shape, expected)
         if not has_shapes or not self.denoiser.is_same(family.config):
             raise self._misfit()
-        return {
+        each = {
             key: adaptation.parts_of(self.changes, place.name, place.layer, place.expert)
             for key, place in family.places().items()
             if place.layer is not None
         }
+        return {key: parts for key, parts in each.items() if parts}
+
+    def usage_over(self, base: Usage) -> Usage:
+        return base.but({"flow": self.trained_with.get("flow", {})})
 
     def check_weights(self, checksum: str, sums: identity.Sums) -> None:
         """Refuse any model but the adapter's own. `checksum` is that of a `Denoiser`."""
@@ -93,20 +100,48 @@ def load_adapter(source: storage.PathLike) -> AnyAdapter:
     return Adapter(arrays.read(folder / _WEIGHTS), *described, manifest.get("layers_checksum", ""))
 
 
-def merge_on_devices(changes: Mapping[str, Layer], family: Family, network: Network) -> None:
-    """Change a network that is not yet arranged. It works in place, so no weight is held twice."""
+def apply_on_devices(changes: Mapping[str, Layer], family: Family, network: Network) -> None:
+    """Change a network that is not yet arranged. It works in place, so no weight is held twice.
+
+    bfloat16 would round most of a small change away. So there a layer's low-rank factors are kept
+    beside their matrix, and any other weight that changes is held in float32.
+    """
     places, everywhere = family.places(), sharding.replicated(network.mesh)
+    factors: dict[str, dict[int, Layer]] = collections.defaultdict(dict)
     for key, parts in changes.items():
         group, name, layer, _, expert = places[key]
+        is_plain_matrix = layer is not None and expert is None and name != "router"
+        if network.dtype != "float32" and is_plain_matrix and parts.keys() == {"up", "down"}:
+            factors[name][layer or 0] = parts
+            continue
         held = network.weights[group]
         weight = held[name] if layer is None else held[name][layer]
-        if parts:
-            with jax.default_matmul_precision("highest"):
-                change = jax.jit(_changed, donate_argnums=0, out_shardings=weight.sharding)
-                weight = change(weight, sharding.from_host(parts, everywhere), expert)
+        with jax.default_matmul_precision("highest"):
+            change = jax.jit(_changed, donate_argnums=0, out_shardings=weight.sharding)
+            weight = change(weight.astype("float32"), sharding.from_host(parts, everywhere), expert)
+        if name == "embedding":  # Its rows are rounded anyway, as the first hidden states.
+            weight = weight.astype(network.dtype)
         held[name] = (
             weight if layer is None else (*held[name][:layer], weight, *held[name][layer + 1 :])
         )
+    for name, by_layer in factors.items():
+        _keep_beside(name, by_layer, network)
+
+
+def _keep_beside(name: str, by_layer: Mapping[int, Layer], network: Network) -> None:
+    """Zeros fill every layer's factors up to one rank, so that the layers can be stacked."""
+    layers, everywhere = network.weights["layers"], sharding.replicated(network.mesh)
+    rank = max(len(parts["down"]) for parts in by_layer.values())
+    outputs, inputs = layers[name][0].shape
+    up = np.zeros((len(layers[name]), outputs, rank), network.dtype)
+    down = np.zeros((len(layers[name]), rank, inputs), network.dtype)
+    for layer, parts in by_layer.items():
+        own = len(parts["down"])
+        up[layer, :, :own], down[layer, :own] = parts["up"], parts["down"]
+    keys = f"{name}/up", f"{name}/down"
+    earlier = {key: jnp.stack(layers[key]) for key in keys if key in layers}
+    added = sharding.from_host({"up": {name: up}, "down": {name: down}}, everywhere)
+    layers |= {key: tuple(of) for key, of in adaptation.beside(earlier, added).items()}
 
 
 def _changed(weight: jax.Array, parts: Layer, expert: jax.Array | None) -> jax.Array:
@@ -125,5 +160,4 @@ def merge_on_host(adapter: AnyAdapter, family: Family, tensors: Stream) -> Strea
             rows = identity.SAMPLED_ROWS if place.name == "embedding" else None
             sample[place.name] = tensor[:rows].copy()
         yield key, np.asarray(adaptation.changed(tensor, changes.get(key, {})))  # type: ignore[arg-type]
-    if isinstance(adapter, Adapter):
-        adapter.check_weights(identity.checksum(**sample), sums)
+    adapter.check_weights(identity.checksum(**sample), sums)

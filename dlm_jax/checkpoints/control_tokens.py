@@ -14,23 +14,26 @@ from typing import Any
 
 MARK = uuid.uuid4().hex  # It is random so that no data can contain it. No result depends on it.
 
+CONTENT_TAG = re.compile(r"</?(?:think|thinking|tool_call)>")
+"""A model writes these inside its own turn, so they are its tokens in data too, and are shown."""
+
 
 class ControlTokens:
-    """The added tokens that give a text its structure, as opposed to added words."""
+    """The added tokens with which data could forge a turn, an end or a mask."""
 
-    def __init__(self, tokenizer: Any, masks_and_ends: Collection[int | None]) -> None:
-        """`tokenizer` is one of the `transformers` library."""
+    def __init__(
+        self, tokenizer: Any, masks_and_ends: Collection[int | None], plain_chat: str
+    ) -> None:
+        """`tokenizer` comes from `transformers`, and `plain_chat` is its template's text."""
         self._backend, self._masks_and_ends = tokenizer.backend_tokenizer, masks_and_ends
-        # Qwen's <tool_call> and SDAR's mask are not flagged special. But like special tokens, and
-        # unlike added words, they are matched before the text is normalised.
+        added = tokenizer.added_tokens_decoder
+        special = (token.content for token in added.values() if token.special)
+        self._special_tags = list(filter(CONTENT_TAG.fullmatch, special))
         self._tokens = {
             id_: token
-            for id_, token in tokenizer.added_tokens_decoder.items()
-            if token.content.strip()
-            if token.special
-            or not token.normalized
-            or id_ in masks_and_ends
-            or token.content in str(tokenizer.chat_template or "")
+            for id_, token in added.items()
+            if token.content.strip() and not CONTENT_TAG.fullmatch(token.content)
+            if token.special or id_ in masks_and_ends or token.content in plain_chat
         }
         names = sorted((token.content for token in self._tokens.values()), key=len, reverse=True)
         # Group 1 is the mark, if there is one, and group 2 is the token. (?!) matches nothing.
@@ -54,6 +57,8 @@ class ControlTokens:
 
         # A mark stands alone if a chat template has removed its token. It is then dropped.
         inverted = re.sub(f"{self._pattern}|{MARK}", invert_mark, text)
+        for tag in self._special_tags:
+            inverted = inverted.replace(tag, tag + MARK)
         ids = backend.encode(inverted, add_special_tokens=add_special_tokens).ids
         return [real_ids.get(id_, id_) for id_ in ids]
 
@@ -72,6 +77,9 @@ class ControlTokens:
             backend.add_special_tokens([token.content])
             backend.add_tokens([AddedToken(marked, normalized=False, **spaces)])
             real_ids[backend.token_to_id(marked)] = id_
+        for tag in self._special_tags:
+            backend.add_tokens([AddedToken(tag + MARK, normalized=False)])
+            real_ids[backend.token_to_id(tag + MARK)] = backend.token_to_id(tag)
         backend.no_padding()
         backend.no_truncation()
         return backend, real_ids

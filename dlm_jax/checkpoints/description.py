@@ -1,5 +1,6 @@
 """What is known of a checkpoint before its weights are read."""
 
+import copy
 import dataclasses
 from pathlib import Path
 
@@ -7,8 +8,9 @@ from dlm_jax import storage
 from dlm_jax.checkpoints import families
 from dlm_jax.checkpoints.adapters import AnyAdapter
 from dlm_jax.checkpoints.locate import GENERATION_CONFIG, TOKENIZER_FILES, Folder, find_model
-from dlm_jax.checkpoints.peft import PeftAdapter
+from dlm_jax.checkpoints.peft import PeftAdapter, usage_with_lora
 from dlm_jax.checkpoints.tokenizer import Tokenizer
+from dlm_jax.checkpoints.usage import Usage
 from dlm_jax.errors import UserError
 
 
@@ -19,7 +21,8 @@ class Description:
         self.base, self.peft = base if isinstance(base, Folder) else Folder(base), peft
         self.folder = self._tokenizer_folder = folder = self.base.path
         self.settings = storage.read_json(folder / "config.json")
-        self.family = families.identify(self.settings, self.base.name)
+        self.family = families.identify(self.settings)
+        self.usage = Usage.of(self.family, self.base)
         if peft and set(TOKENIZER_FILES) & set(storage.names_in(peft.path)):
             self._tokenizer_folder = peft.path
         config, path = self.family.config, folder / GENERATION_CONFIG
@@ -37,8 +40,16 @@ class Description:
         others = (*generation, self.tokenizer.eos_id)
         known = [id_ for id_ in others if id_ is not None and id_ < config.vocab_size]
         end_ids = tuple(dict.fromkeys([*config.end_ids, *known, *self.tokenizer.turn_end_ids]))
-        self.config = dataclasses.replace(config, mask_id=mask_id, end_ids=end_ids)
+        if peft:
+            self.usage = usage_with_lora(self.usage, peft.path)
+        self.config = self.usage.applied_to(
+            dataclasses.replace(config, mask_id=mask_id, end_ids=end_ids)
+        )
         self.config.check()
+
+    @property
+    def uses_chat_template(self) -> bool:
+        return self.tokenizer.has_chat_template and self.usage.chat
 
     @property
     def revisions(self) -> dict[str, str]:
@@ -50,17 +61,34 @@ class Description:
         """Read the adapter that comes with the checkpoint, and check that it fits."""
         adapter = PeftAdapter(self.peft.path) if self.peft else None
         if adapter:
-            adapter.changes_to(self.family)
+            self._check_fits(adapter)
         return adapter
 
-    def check_adapter(self, adapter: AnyAdapter) -> None:
-        """Refuse a further adapter whose shapes do not fit this model."""
+    def with_usage(self, usage: Usage) -> "Description":
+        changed = copy.copy(self)
+        changed.usage, changed.config = usage, usage.applied_to(self.config)
+        return changed
+
+    def with_adapter(self, adapter: AnyAdapter | None) -> "Description":
+        """Describe the model with a further adapter, which is refused if it does not fit."""
+        if adapter is None:
+            return self
         if self.peft and isinstance(adapter, PeftAdapter):
             raise UserError(
                 f"The model already has the PEFT adapter in {self.peft.path}, and takes no second "
                 "one. Leave out the adapter, or give a model without one."
             )
+        self._check_fits(adapter)
+        return self.with_usage(adapter.usage_over(self.usage))
+
+    def _check_fits(self, adapter: AnyAdapter) -> None:
         adapter.changes_to(self.family)
+        merged = self.usage.merged_adapters
+        if merged and adapter.fingerprint() in merged:
+            raise UserError(
+                f"The weights in {self.folder} already hold this adapter, which would be applied "
+                "twice. Use that model alone, or the adapter with its original base."
+            )
 
     def copy_tokenizer(self, destination: Path) -> None:
         """Copy the tokenizer's files, and generation_config.json, which may name end tokens."""

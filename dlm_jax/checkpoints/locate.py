@@ -15,6 +15,7 @@ INDEX = "model.safetensors.index.json"
 SINGLE_FILE = "model.safetensors"
 PEFT_CONFIG, PEFT_WEIGHTS = PEFT_FILES = "adapter_config.json", "adapter_model.safetensors"
 GENERATION_CONFIG = "generation_config.json"
+USAGE = "dlm_usage.json"
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -25,7 +26,7 @@ TOKENIZER_FILES = (
     "chat_template.jinja",
     "chat_template.json",
 )
-SIDE_FILES = ("config.json", GENERATION_CONFIG, *TOKENIZER_FILES)
+SIDE_FILES = ("config.json", GENERATION_CONFIG, USAGE, *TOKENIZER_FILES)
 """These are all that we take from a checkpoint besides tensors: never code, and never a pickle."""
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*(@\w[\w./-]*)?")
@@ -44,6 +45,15 @@ class Folder(NamedTuple):
     @property
     def name(self) -> str:
         return self.repository or self.path.name
+
+    @property
+    def published_name(self) -> str:
+        """The repository's name, as far as a local copy shows it."""
+        if self.repository:
+            return self.repository
+        path = storage.absolute(self.path)
+        in_hub_cache = path.parent.name == "snapshots"
+        return path.parent.parent.name if in_hub_cache else f"{self.path.name} {path.name}"
 
     def with_weights(self) -> Path:
         """Return the path, after downloading any weights of the same commit that it lacks."""
@@ -94,7 +104,7 @@ def locate(source: storage.PathLike, *, weights: bool = True) -> Path:
     folder, _ = find_model(source)
     if not weights:
         return folder.path
-    families.identify(storage.read_json(folder.path / "config.json"), folder.name)  # Refuse early.
+    families.identify(storage.read_json(folder.path / "config.json"))  # Refuse early.
     return folder.with_weights()
 
 
@@ -102,7 +112,7 @@ def find_peft_adapter(source: storage.PathLike) -> Path | None:
     """Return the folder if `source` is a PEFT folder, its training's or a hub id; else None."""
     path = storage.as_path(source)
     if not path.exists() and _HUB_ID.fullmatch(str(source)):
-        return _snapshot(str(source), PEFT_FILES).path
+        return _snapshot(str(source), [*PEFT_FILES, USAGE]).path
     return next((of for of in (path, path / "model") if (of / PEFT_CONFIG).is_file()), None)
 
 
@@ -112,7 +122,7 @@ def locate_trained(kind: str, source: storage.PathLike, shipped: Path) -> Path:
     for folder in (path / kind, path, shipped / str(source)):
         if (folder / f"{kind}.json").is_file():
             return folder
-    if _is_output_folder(path):
+    if is_output_folder(path):
         raise UserError(f"{source} holds no finished {kind}. Repeat its `dlm train` to resume it.")
     names = ", ".join(storage.names_in(shipped))
     raise UserError(f"No {kind} {str(source)!r}. Give a folder, or a shipped name ({names}).")
@@ -138,10 +148,10 @@ def plain_file_name(name: object, listed_in: Path) -> str:
 def _find_folder(source: storage.PathLike) -> Folder:
     path = storage.as_path(source)
     for folder in (path, path / "model", SHIPPED / str(source)):  # A training's result is "model".
-        has_config = (folder / "config.json").is_file() and not _is_output_folder(folder)
+        has_config = (folder / "config.json").is_file() and not is_output_folder(folder)
         if has_config or (folder / PEFT_CONFIG).is_file():
             return Folder(folder)
-    if _is_output_folder(path):
+    if is_output_folder(path):
         raise UserError(f"{source} has no model: its training has not finished. Run that again.")
     if path.exists() or storage.in_bucket(path):
         raise UserError(f"{source} has no config.json. Give the folder that holds the checkpoint.")
@@ -154,7 +164,7 @@ def _find_folder(source: storage.PathLike) -> Folder:
     return _snapshot(str(source), [*SIDE_FILES, INDEX, *PEFT_FILES])
 
 
-def _is_output_folder(folder: Path) -> bool:
+def is_output_folder(folder: Path) -> bool:
     """A run's or a training's folder has a config.json too, which is not a model's."""
     config = folder / "config.json"
     return config.is_file() and "fingerprints" in storage.read_json(config)

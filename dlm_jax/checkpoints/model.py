@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int
 
 from dlm_jax import hosts, sharding, storage
 from dlm_jax.checkpoints import adapters, families, identity, orbax_store
-from dlm_jax.checkpoints.adapters import Adapter, AnyAdapter, load_adapter
+from dlm_jax.checkpoints.adapters import AnyAdapter, load_adapter
 from dlm_jax.checkpoints.description import Description as Description
 from dlm_jax.checkpoints.description import describe as describe
 from dlm_jax.checkpoints.identity import Denoiser, TensorSums
@@ -31,6 +31,7 @@ from dlm_jax.models.network import Network, weight_specs
 from dlm_jax.models.weights import Weights, dtype_of
 
 _Rows = Sequence[Sequence[int]] | np.ndarray | Array
+_OF_USAGE = ("block_length", "block_causal", "flow_strength")
 WEIGHTS_OF, REVISION_OF = "weights of ", "revision of "
 
 
@@ -107,16 +108,13 @@ def load(
         source: A hub id may name a branch, a tag or a commit, as OWNER/NAME@REVISION.
         dtype: "float32" or "bfloat16". The default is bfloat16 if the checkpoint is, else float32.
         mesh: The (data, model) sizes, or a `Mesh`. The default is data parallel on every device.
-        adapter: An adapter to merge in: a PEFT LoRA folder or hub id, a folder from `dlm train`,
+        adapter: An adapter to apply: a PEFT LoRA folder or hub id, a folder from `dlm train`,
             or a shipped name.
     """
     described = hosts.together(lambda: describe(source))
-    if changes := hosts.together(lambda: load_adapter(adapter) if adapter else None):
-        described.check_adapter(changes)
-    model = load_as_stored(source, dtype, mesh, described)
-    if changes:
-        merge_adapter(model, changes)
-    return model.arranged()
+    changes = hosts.together(lambda: load_adapter(adapter) if adapter else None)
+    described.with_adapter(changes)  # A misfit is refused before any weight is read.
+    return with_adapter(load_as_stored(source, dtype, mesh, described), changes).arranged()
 
 
 def load_as_stored(
@@ -141,29 +139,38 @@ def load_as_stored(
     find = description.base.with_weights if description.base.repository else lambda: locate(source)
     tensors, family = hosts.together(lambda: open_tensors(find(), description.family))
     if dtype is None:
-        stored = tensors.info[family.names["embedding"]].dtype
+        places = family.places().items()
+        matrices = {name for name, of in places if len(of.shape) > 1 and of.name != "router"}
+        stored = {of.dtype for name, of in tensors.info.items() if name in matrices}
         named = description.settings.get("dtype") or description.settings.get("torch_dtype")
-        dtype = "bfloat16" if stored == (named or stored) == "bfloat16" else "float32"
+        dtype = "bfloat16" if stored == {named or "bfloat16"} == {"bfloat16"} else "float32"
     config = dataclasses.replace(description.config, tied_head=family.config.tied_head)
     weights = _stream_weights(tensors, family, mesh, dtype, spread)
     network = Network(weights, config, mesh, choose_kernel(config, mesh, dtype))
     origin = Origin(description, family, lora.fingerprint() if lora else "")
     model = Model(str(source), network, description.tokenizer, origin)
     if lora:
-        base_sums(model)
-        merge_adapter(model, lora)
+        _apply(model, lora)
     return model
 
 
-def merge_adapter(model: Model, adapter: AnyAdapter) -> None:
-    """Merge in place, into a model from `load_as_stored`."""
+def with_adapter(model: Model, adapter: AnyAdapter | None) -> Model:
+    """Apply an adapter to a model from `load_as_stored`. Do not use that one again."""
     assert model.origin is not None
-    family = model.origin.family
-    changes = adapter.changes_to(family)
-    if isinstance(adapter, Adapter):
-        sums = base_sums(model) if adapter.layers_checksum else {}
-        adapter.check_weights(Denoiser.of(model.name, model.network).checksum, sums)
-    adapters.merge_on_devices(changes, family, model.network)
+    if adapter is None:
+        return model
+    _apply(model, adapter)
+    description = model.origin.description.with_adapter(adapter)
+    network = dataclasses.replace(model.network, config=description.usage.applied_to(model.config))
+    origin = dataclasses.replace(model.origin, description=description)
+    return dataclasses.replace(model, network=network, origin=origin)
+
+
+def _apply(model: Model, adapter: AnyAdapter) -> None:
+    assert model.origin is not None
+    changes = adapter.changes_to(model.origin.family)
+    adapter.check_weights(Denoiser.of(model.name, model.network).checksum, base_sums(model))
+    adapters.apply_on_devices(changes, model.origin.family, model.network)
 
 
 def base_sums(model: Model) -> identity.Sums:
@@ -189,6 +196,9 @@ def fingerprints(model: Model, role: str = "model") -> dict[str, str]:
     config, sums = model.config, base_sums(model)
     # Defaults are left out, so that a later release can add a field and keep the fingerprint.
     usual = {field.name: field.default for field in dataclasses.fields(config)}
+    # The blocks and the flow belong to a decode's settings, wherever their defaults come from.
+    stated = model.origin.family.config
+    config = dataclasses.replace(config, **{of: getattr(stated, of) for of in _OF_USAGE})
     content = [
         {name: value for name, value in vars(config).items() if value != usual[name]},
         {place.label: [of.exact, of.rounded] for place, of in sums.items()},

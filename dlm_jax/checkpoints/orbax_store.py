@@ -89,6 +89,14 @@ class OrbaxStore:
         return ((name, tensors.pop(name)) for name in how)
 
 
+def files_in(folder: Path) -> list[str]:
+    """List the manifest and the files that it names, or nothing if the folder has no manifest."""
+    if not (folder / MANIFEST).is_file():
+        return []
+    named = storage.read_json(folder / MANIFEST).get("file_sizes", {})
+    return [MANIFEST, *(f"weights/{name}" for name in named)]
+
+
 def write(folder: Path, tensors: Stream, headers: Mapping[str, str]) -> None:
     """On several hosts, call this on the leader only."""
     weights = storage.absolute(folder) / "weights"

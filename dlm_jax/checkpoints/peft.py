@@ -11,6 +11,7 @@ from dlm_jax import storage
 from dlm_jax.checkpoints import identity
 from dlm_jax.checkpoints.families import Family
 from dlm_jax.checkpoints.locate import PEFT_CONFIG, PEFT_WEIGHTS, SHIPPED, Folder
+from dlm_jax.checkpoints.usage import Usage, block_length_of_training, stored_in
 from dlm_jax.errors import UserError, first_line, require_integer, require_number
 from dlm_jax.models.adaptation import Changes, parts_of
 from dlm_jax.models.layers import Layer
@@ -35,6 +36,14 @@ _KNOWN_VALUES = {
     # Other initialisations, such as PiSSA, also change the base model's weights.
     "init_lora_weights": (True, "gaussian", "eva", "orthogonal"),
 }
+
+
+def usage_with_lora(base: Usage, folder: Path) -> Usage:
+    """A LoRA that was trained here says how the model must be used with it."""
+    own = {key: of for key, of in stored_in(folder).items() if key != "merged_adapters"}
+    if not own:
+        return base.trained_in_blocks(block_length_of_training(folder))
+    return base.but(own)
 
 
 def save(folder: Path, changes: Changes, alpha: float, family: Family, base: Folder) -> None:
@@ -91,7 +100,9 @@ class PeftAdapter:
         tied = (family.names["embedding"], family.names["head"]) * family.config.tied_head
         for key in self._tensors:
             factor = _FACTOR.fullmatch(key)
-            name = f"{factor[1]}.weight" if factor else key.replace(".base_layer.", ".")
+            name = key.replace(".base_layer.", ".")
+            if factor:  # In a model of our own layout, a matrix has the name of its module.
+                name = factor[1] if factor[1] in places else f"{factor[1]}.weight"
             if name in tied:
                 raise UserError(
                     f"{self.folder} changes {name}, and this model ties its head to its embedding. "
@@ -105,6 +116,18 @@ class PeftAdapter:
             elif "up" not in parts:
                 parts |= self._factors(factor[1], shape, is_embedding="lora_embedding" in key)
         return changes
+
+    def usage_over(self, base: Usage) -> Usage:
+        return usage_with_lora(base, self.folder)
+
+    def check_weights(self, checksum: str, sums: identity.Sums) -> None:
+        """Only a LoRA that was trained here has recorded the layers that it belongs to."""
+        if stored_in(self.folder).get("base_layers") not in (
+            None,
+            "",
+            identity.layers_checksum(sums),
+        ):
+            raise self._misfit("its base had other weights")
 
     def fingerprint(self) -> str:
         # As text, because the order of the patterns matters.

@@ -1,6 +1,7 @@
 """A checkpoint's tokenizer and chat template, through stock classes only."""
 
 import bisect
+import contextlib
 import copy
 import functools
 import itertools
@@ -10,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from dlm_jax import storage
-from dlm_jax.checkpoints.control_tokens import MARK, ControlTokens
+from dlm_jax.checkpoints.control_tokens import CONTENT_TAG, MARK, ControlTokens
 from dlm_jax.checkpoints.locate import SIDE_FILES, TOKENIZER_FILES
 from dlm_jax.errors import UserError, first_line, logging_disabled
 
-Chat = Sequence[Mapping[str, str]]
+Chat = Sequence[Mapping[str, Any]]
 _TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<|role_end|>")
 _MASKS = ("<|mask|>", "<|MASK|>")
 
@@ -57,7 +58,20 @@ class Tokenizer:
         self.mask_id: int | None = next((id_ for id_ in masks if id_ is not None), None)
         self.turn_end_ids: list[int] = [added[token] for token in _TURN_ENDS if token in added]
         masks_and_ends = {*config_ids, self.mask_id, self.eos_id, *self.turn_end_ids}
-        self._control_tokens = ControlTokens(self._backend, masks_and_ends)
+        self._control_tokens = ControlTokens(self._backend, masks_and_ends, self._plain_chat())
+        self._hidden_ids = {
+            id_
+            for id_, token in self._backend.added_tokens_decoder.items()
+            if token.special and not CONTENT_TAG.fullmatch(token.content)
+        }
+
+    def _plain_chat(self) -> str:
+        """Render chats without content, which leaves the text that opens and closes the turns."""
+        texts = []
+        for roles in (["user", "assistant", "user"], ["system", "user"]):
+            with contextlib.suppress(UserError):  # A template may refuse a system message.
+                texts.append(self.render_chat([{"role": of, "content": "."} for of in roles]))
+        return "".join(texts)
 
     def __len__(self) -> int:
         return len(self._backend)
@@ -117,31 +131,40 @@ class Tokenizer:
             for of in escaped
         ]
 
-    def render_chat(self, messages: Chat, *, continue_last: bool = False) -> str:
-        """Apply the chat template. It opens a new reply, or leaves the last message open."""
+    def render_chat(self, messages: Chat, **options: Any) -> str:
+        """Apply the chat template, which opens a new reply unless the `options` say otherwise."""
         if not self.has_chat_template:
             raise UserError("This model has no chat template. Give the prompt as plain text.")
         for message in messages:
-            if not all(isinstance(message.get(key), str) for key in ("role", "content")):
+            has_text = isinstance(message.get("content"), str) or message.get("tool_calls")
+            if not has_text or not isinstance(message.get("role"), str):
                 raise UserError(f"A chat message needs a text role and content, not {message!r}.")
+        options = {"add_generation_prompt": True} | self._chat_options | options
         try:
             text: str = self._backend.apply_chat_template(
-                list(map(dict, messages)),
-                tokenize=False,
-                add_generation_prompt=not continue_last,
-                continue_final_message=continue_last,
-                **self._chat_options,
+                list(map(dict, messages)), tokenize=False, **options
             )
             return text
         except Exception as error:  # A template may raise anything.
             raise UserError(f"The chat template refused this chat: {first_line(error)}") from None
 
-    def encode_chat(self, messages: Chat) -> list[int]:
-        return self.encode(self.render_chat(messages), add_special_tokens=False)
+    def escape_all(self, value: Any) -> Any:
+        """Escape every text in a chat, or in any other value that JSON can hold."""
+        if isinstance(value, Mapping):
+            return {self.escape_all(key): self.escape_all(of) for key, of in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(self.escape_all, value))
+        return self.escape(value) if isinstance(value, str) else value
+
+    def encode_chat(self, messages: Chat, blank: str = "", **options: Any) -> list[int]:
+        """Control tokens in the messages stay text, except for `blank`, the mask's spelling."""
+        text = self.render_chat(self.escape_all(messages), **self.escape_all(options))
+        text = text.replace(MARK + blank, blank) if blank else text
+        return self.encode(text, add_special_tokens=False)
 
     def decode(self, ids: Sequence[int], *, keep_special: bool = False) -> str:
-        options = {"skip_special_tokens": not keep_special, "clean_up_tokenization_spaces": False}
-        return str(self._backend.decode(list(ids), **options))
+        shown = [id_ for id_ in ids if keep_special or id_ not in self._hidden_ids]
+        return str(self._backend.decode(shown, clean_up_tokenization_spaces=False))
 
     def through_stop(self, ids: Sequence[int], stops: Collection[str]) -> Sequence[int]:
         """Drop the tokens after the first stop string that holds a control token.

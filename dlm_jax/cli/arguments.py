@@ -119,6 +119,7 @@ def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
     source.add_argument("prompt", nargs="?", help="text; write [MASK] for each token to fill in")
     source.add_argument("--chat", metavar="FILE", help="a JSON list of {role, content} messages")
     source.add_argument("--file", help="prompts: one a line, or .jsonl or .json; - reads stdin")
+    parser.add_argument("--no-blanks", action="store_true", help="read [MASK] as ordinary text")
     parser.add_argument("--no-chat-template", action="store_true", help="send text as it is")
     parser.add_argument("--adapter", help="an alignment or a PEFT LoRA: a name or a folder")
 
@@ -144,8 +145,8 @@ def _add_generate_flags(parser: argparse.ArgumentParser) -> None:
 def _add_decoding_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("decoding (docs/samplers.md)").add_argument
     add("--method", help="default: the model's own, or what --threshold or the like implies")
-    add("--length", type=int, help="of the response; default: 128, or 0 if the prompts have blanks")
-    add("--block-length", type=int, help="default: 32; with --steps or length 0, a single block")
+    add("--length", type=int, help="of the response; default: 128, or 0 for a prompt with blanks")
+    add("--block-length", type=int, help="default: the model's own, or else 32")
     add("--steps", type=int, help="network calls for each block; default: one for each token")
     add("--budget", type=int, help="the most network calls for a prompt")
     add("--threshold", type=float, help="commit every token at least this sure")

@@ -41,6 +41,7 @@ def _rehearse(config: Json, name: str, out: Path | None) -> int:
     result = experiments.carry_out(small.config, name, small.out)
     if "train" not in config:
         files.write(read_runs([result]), [result], result)
+    rehearsal.list_files(small.out.parent)
     print(printable(f"Every stage ran, in miniature and with random weights. See {small.out}."))
     for refusal in small.refusals:
         print(printable(f"NOT REHEARSED: a model of bytes stood in for this one. {refusal}"))

@@ -5,84 +5,91 @@ import dataclasses
 import json
 import re
 import sys
+import uuid
 
 from dlm_jax import hosts, storage
-from dlm_jax.checkpoints.adapters import Adapter, load_adapter
+from dlm_jax.checkpoints.adapters import load_adapter
 from dlm_jax.checkpoints.model import Description, describe, load
 from dlm_jax.cli import live_view
 from dlm_jax.cli.prompt_files import Written, read_chat, read_prompts
 from dlm_jax.errors import UserError, notify, printable, require_choice, require_integer
-from dlm_jax.inference.generation import Generation, encode, read_row, start
+from dlm_jax.inference.defaults import with_defaults
+from dlm_jax.inference.generation import Generation, read_row, start
 from dlm_jax.inference.history import history_of
 from dlm_jax.inference.registry import make_sampler
 from dlm_jax.inference.request import Request
-from dlm_jax.inference.sampler import ON_CAUSAL_MODELS
+from dlm_jax.inference.sampler import ON_CAUSAL_MODELS, Sampler
 from dlm_jax.methods.templates.files import read_templates
 from dlm_jax.methods.templates.syntax import Template, one_each
-from dlm_jax.policies import store
 from dlm_jax.reports.results import describe_settings
 from dlm_jax.storage import Json
+from dlm_jax.tasks.data.chats import Chat
 
-# The space goes too, because a word's token begins with its space.
-_BLANK = re.compile(r" ?\[(?:MASK|mask)\]")
-_IMPLIED_METHODS = {"threshold": "threshold", "factor": "factor", "bound": "entropy_bound"}
+# A space before a blank goes too, because a word's token begins with its space.
+_SUBSCRIPT_OR_BLANK = re.compile(
+    r"(?P<subscript>(?:[A-Za-z_]\w*|\))(?:\[[^\[\]]*\])++(?![A-Za-z]))| ?\[(?:MASK|mask)\]",
+    re.ASCII,
+)
 _SETTINGS = (
-    *("length", "block_length", "steps", *_IMPLIED_METHODS, "noise", "cache"),
+    *("length", "block_length", "steps", "threshold", "factor", "bound", "noise", "cache"),
     *("temperature", "top_p", "top_k", "guidance", "suppress_eos", "defer_end"),
     *("policy", "theta", "speed", "policy_temperature", "transfer", "budget", "growth"),
     *("drafts", "refresh_every"),
 )
-# For each family's own sampler: its method, that method's settings, and those for any method.
-_USUAL: dict[str, tuple[str, Json, Json]] = {
-    "llada2": ("quota_threshold", {"threshold": 0.95}, {}),
-    "llada21": ("token_editing", {}, {}),
-    "sdar": ("quota_threshold", {"threshold": 0.85}, {}),
-    "dllm_bd3lm": ("confidence", {}, {"block_causal": "from_response", "block_length": 32}),
-}
+_USUAL_LENGTH, _USUAL_BLOCK_LENGTH = 128, 32
 _MOST_HISTORIES = 100
 
 
 def generate(arguments: argparse.Namespace) -> None:
     written = hosts.together(lambda: _written_prompts(arguments))
     samples = range(require_integer("--num-samples", arguments.num_samples, least=1))
-    description = hosts.together(lambda: describe(arguments.model))
-    tokenizer = description.tokenizer
-    as_chat = tokenizer.has_chat_template and not arguments.no_chat_template
-    prompts = [_tokenize(prompt, description, as_chat) for prompt in written]
-    each = hosts.together(lambda: _templates(arguments, len(prompts)))
-    method, settings = settings_from(arguments, description, prompts, any(each))
-    sampler = make_sampler(method, settings)
-    sampler.check_fits(description.config)
-    requests = []
-    for id_, (prompt, template) in enumerate(zip(prompts, each, strict=True)):
-        request = Request(id_, prompt).with_template(template, tokenizer, sampler.length)
-        request.check(description.config, sampler)
+    description = hosts.together(lambda: described_by(arguments))
+    tokenizer, config = description.tokenizer, description.config
+    prompts = [_tokenize(prompt, description, arguments) for prompt in written]
+    templates = hosts.together(lambda: _templates(arguments, len(prompts)))
+    samplers: dict[str, Sampler] = {}
+    requests, own_samplers = [], []
+    for id_, (prompt, template) in enumerate(zip(prompts, templates, strict=True)):
+        method, settings = settings_from(arguments, description, prompt, template is not None)
+        if (label := f"{method}: {describe_settings(settings)}") not in samplers:
+            samplers[label] = make_sampler(method, settings)
+            samplers[label].check_fits(config)
+        request = Request(id_, prompt).with_template(template, tokenizer, samplers[label].length)
+        request.check(config, samplers[label])
         requests += [request._replace(sample=sample) for sample in samples]
+        own_samplers += [samplers[label]] * len(samples)
     devices = (arguments.dtype, arguments.mesh, arguments.batch_size, arguments.adapter)
-    hosts.require_same("prompts or settings", [requests, method, settings, arguments.seed, devices])
+    hosts.require_same("prompts or settings", [requests, list(samplers), arguments.seed, devices])
 
     model = load(arguments.model, arguments.dtype, arguments.mesh, adapter=arguments.adapter)
-    if as_chat:
+    if _wraps_text(description, arguments):
         notify("Applying the model's chat template (--no-chat-template turns this off).")
-    notify(f"Decoding with {method}: {describe_settings(settings)}")
+    elif tokenizer.has_chat_template and not description.usage.chat:
+        notify("This model was not trained on chats, so text is sent as it is.")
+    if config.causal and method != "left_to_right":
+        notify(ON_CAUSAL_MODELS)
+    for label in samplers:
+        notify(f"Decoding with {label}")
     as_json = arguments.json or not (arguments.text or sys.stdout.isatty())
     is_live = sys.stdout.isatty() and not (as_json or arguments.text) and len(requests) == 1
     is_live &= not hosts.are_several()  # The live view changes how often the hosts synchronise.
 
     waiting: dict[int, Generation] = {}
     printed, histories = 0, []
-    engine = start(model, requests, sampler, arguments.seed, arguments.batch_size)
+    engine = start(model, requests, own_samplers, arguments.seed, arguments.batch_size)
     while not engine.is_finished:
         for row in live_view.watch(engine, tokenizer) if is_live else engine.step():
             waiting[int(row.number)] = read_row(model, requests[row.number], row)
         while printed in waiting:  # Results are printed in input order, each as soon as it can be.
             result = waiting.pop(printed)
             if (arguments.replay or arguments.order) and printed < _MOST_HISTORIES:
-                label = {"label": f"prompt {result.id}, sample {result.sample}"}
-                histories.append(history_of(result, tokenizer) | label)
+                title = f"prompt {result.id}, sample {result.sample}"
+                histories.append(history_of(result, tokenizer) | {"label": title})
             if arguments.span:
                 result = dataclasses.replace(result, text=result.spans[arguments.span])
-            record = {"prompt": written[printed // len(samples)]} | dataclasses.asdict(result)
+            asked = written[printed // len(samples)]
+            record: Json = {"prompt": asked if isinstance(asked, str) else asked.messages}
+            record |= dataclasses.asdict(result)
             del record["confidence"]  # Unlike the rest, it varies with the batch, by rounding.
             del record["trace"], record["done"], record["masked"]  # Only Python fills these in.
             print(json.dumps(record) if as_json else _as_text(result, len(requests)), flush=True)
@@ -124,62 +131,75 @@ def _written_prompts(arguments: argparse.Namespace) -> list[Written]:
     return [arguments.prompt]
 
 
-def _tokenize(prompt: Written, model: Description, as_chat: bool) -> list[int]:
-    def with_masks(text: str) -> str:
-        if model.config.mask_id is None:
-            return text
-        mask = model.tokenizer.decode([model.config.mask_id], keep_special=True)
-        return _BLANK.sub(lambda _: mask, text)
+def described_by(arguments: argparse.Namespace) -> Description:
+    adapter = load_adapter(arguments.adapter) if arguments.adapter else None
+    return describe(arguments.model).with_adapter(adapter)
 
-    if isinstance(prompt, str) and not as_chat:
-        return encode(model.tokenizer, with_masks(prompt))
-    if not as_chat and model.tokenizer.has_chat_template:
+
+def _tokenize(prompt: Written, model: Description, arguments: argparse.Namespace) -> list[int]:
+    tokenizer, mask_id = model.tokenizer, model.config.mask_id
+    is_raw = isinstance(prompt, str) and not _wraps_text(model, arguments)
+    if not is_raw and arguments.no_chat_template:
         raise UserError("A chat needs the chat template. Leave out --no-chat-template.")
-    chat = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    chat = [turn | {"content": with_masks(turn["content"])} for turn in chat]
-    return encode(model.tokenizer, chat)
+    mask = "" if mask_id is None else tokenizer.decode([mask_id], keep_special=True)
+    blank = f"<{uuid.uuid4().hex}>"  # It stands for a blank until the rest has been escaped.
+
+    def marked(found: re.Match[str]) -> str:
+        """In arr[mask] the brackets are code. In raw text, [MASK] is a blank even there."""
+        if mask_id is None or arguments.no_blanks:
+            return found[0]
+        if found["subscript"]:
+            return found[0].replace("[MASK]", blank) if is_raw else found[0]
+        return blank
+
+    if isinstance(prompt, str) and is_raw:
+        text = _SUBSCRIPT_OR_BLANK.sub(marked, prompt)
+        text = text.replace(mask, tokenizer.escape(mask)) if arguments.no_blanks else text
+    else:
+        chat = (
+            Chat([{"role": "user", "content": prompt}], {}) if isinstance(prompt, str) else prompt
+        )
+        chat.check_fits(tokenizer)
+        turns = [of | {"content": _SUBSCRIPT_OR_BLANK.sub(marked, of["content"])} for of in chat[0]]
+        text = tokenizer.render_chat(
+            tokenizer.escape_all(turns), **tokenizer.escape_all(chat.options)
+        )
+    tokens = tokenizer.encode(text.replace(blank, mask), add_special_tokens=is_raw)
+    if tokens.count(mask_id or 0) < text.count(blank):
+        raise UserError(
+            f"The tokenizer has no added token for the mask, {mask_id}, so a blank cannot be "
+            "typed. Correct mask_token_id in config.json, or give token ids in Python."
+        )
+    return tokens
+
+
+def _wraps_text(model: Description, arguments: argparse.Namespace) -> bool:
+    return model.uses_chat_template and not arguments.no_chat_template
 
 
 def settings_from(
-    arguments: argparse.Namespace, model: Description, prompts: list[list[int]], templated: bool
+    arguments: argparse.Namespace, model: Description, prompt: list[int], templated: bool
 ) -> tuple[str, Json]:
-    config = model.config
+    """Return the method and the settings for one prompt. No other prompt has a say in them."""
+    config, method = model.config, arguments.method
     given = {key: value for key in _SETTINGS if (value := getattr(arguments, key)) is not None}
-    implied = [method for key, method in _IMPLIED_METHODS.items() if key in given]
-    trained: Json = {}
-    flow: Json = {}
-    if arguments.adapter and not implied and arguments.method in (None, "flow"):
-        adapter = load_adapter(arguments.adapter)
-        if isinstance(adapter, Adapter):  # A PEFT adapter is not an alignment for the flow.
-            implied, flow = ["flow"], adapter.trained_with.get("flow", {})
-    if "policy" in given:  # It implies its method, and the lengths that it was trained at.
-        implied = [store.load_policy(given["policy"]).method]
-        config_of = store.trained_with(given["policy"])
-        trained, flow = config_of["settings"], config_of.get("flow", {})
-    usual, own, always = _USUAL.get(model.family.sampler, ("confidence", {}, {}))
-    if config.causal or {"steps", "noise"} & given.keys():  # These two belong to an ordering.
-        usual, own = "left_to_right" if config.causal else "confidence", {}
-    method = arguments.method or (implied[0] if implied else usual)
     if method == "template" and templated:
-        method = usual if config.causal else "top_probability"
-    if config.causal and method != usual:
-        notify(ON_CAUSAL_MODELS)
+        method = "left_to_right" if config.causal else "top_probability"
+    if (config.position_groups or config.mask_id in prompt) and not templated:
+        given.setdefault("length", 0)
+    method, settings = with_defaults(model, method, given)
 
-    room = max(0, config.max_length - max(map(len, prompts)))
-    is_infilling = config.position_groups or all(config.mask_id in prompt for prompt in prompts)
-    is_infilling = is_infilling and not templated
-    defaults: Json = {"length": 0 if is_infilling else min(128, room or 128)} | flow
-    if trained.get("length") and not is_infilling:
-        defaults["length"] = trained["length"]
-    defaults |= {key: trained[key] for key in ("block_length", "budget") if trained.get(key)}
-    if (defaults | given)["length"]:
-        if not ({"steps", "budget"} & given.keys() or trained or (templated and not config.causal)):
-            defaults["block_length"] = 1 if config.causal else 32
+    room = config.max_length - len(prompt)
+    defaults: Json = {"length": room if 0 < room < _USUAL_LENGTH else _USUAL_LENGTH}
+    if (defaults | settings)["length"]:
+        is_one_block = {"steps", "budget", "policy"} & given.keys() or (
+            templated and not config.causal
+        )
+        if not is_one_block:
+            defaults["block_length"] = 1 if config.causal else _USUAL_BLOCK_LENGTH
         if config.end_ids and not arguments.no_early_stop:
             defaults["stop_at_end"] = True
-    if config.block_length:
-        defaults["block_length"] = config.block_length
-    return method, defaults | always | (own if method == usual else {}) | given
+    return method, defaults | settings
 
 
 def _as_text(result: Generation, count: int) -> str:

@@ -26,6 +26,7 @@ def draw(tokenizer: Tokenizer, row: Canvas) -> Group:
     for kind, run in itertools.groupby(shown, kinds.__getitem__):
         tokens = row.tokens[np.array(list(run))].tolist()
         piece = MASK_SIGN * len(tokens) if kind == "masked" else tokenizer.decode(tokens)
+        piece = piece.strip("\ufffd")  # The rest of such a character is in another run.
         text.append(printable(piece), _STYLES[kind])
     return Group(text, Text(f"call {row.nfe}, {row.masked.sum()} masks left", "dim"))
 

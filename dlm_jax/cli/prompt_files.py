@@ -6,10 +6,12 @@ from typing import Any
 
 from dlm_jax import storage
 from dlm_jax.errors import UserError, notify
+from dlm_jax.tasks.data import chats
+from dlm_jax.tasks.data.chats import Chat
 from dlm_jax.tasks.data.rows import JSON_SUFFIXES, json_values, named, starts_as_json, suffix_of
 
-Written = str | list[dict[str, str]]
-"""A prompt as the user wrote it: text, or a chat's messages."""
+Written = str | Chat
+"""A prompt as the user wrote it: text, or a chat."""
 
 _JSON_STRINGS = re.compile(r'(?:[\s\[\],]*+"(?:[^"\\\n]|\\.)*+")++[\s\],\[]*')
 
@@ -31,49 +33,42 @@ def read_prompts(path: str) -> list[Written]:
     else:
         items = [(path, line.strip()) for line in text.split("\n") if line.strip()]
     match items:
-        case [(_, list(listed))] if not _is_chat(listed):
+        case [(_, list(listed))] if not chats.is_chat(listed):
             items = [(f"{path}, item {number}", item) for number, item in enumerate(listed, 1)]
     if not items:
         raise UserError(f"{path} holds no prompt. Write one a line.")
     return _prompts(items, path)
 
 
-def read_chat(path: str) -> Written:
-    chats = _prompts(list(json_values(storage.read_text(path), path)), path)
-    if len(chats) != 1 or isinstance(chats[0], str):
+def read_chat(path: str) -> Chat:
+    found = _prompts(list(json_values(storage.read_text(path), path)), path)
+    if len(found) != 1 or isinstance(found[0], str):
         raise UserError(f'{path} must hold one chat. Write [{{"role": "user", "content": "..."}}].')
-    return chats[0]
+    return found[0]
 
 
 def _prompts(items: list[tuple[str, Any]], path: str) -> list[Written]:
     prompts, unused = [], set[str]()
     for place, item in items:
         fields = named(item, f"{place}: ") if isinstance(item, dict) else {"prompt": item}
-        prompt = fields.pop("messages", None) or fields.pop("prompt", None)
-        prompts.append(_prompt(prompt, fields.pop("system", None), place))
-        unused |= fields.keys()
+        name = next(filter(fields.get, chats.MESSAGE_COLUMNS), "prompt")
+        try:
+            prompts.append(_prompt(fields, fields.get(name)))
+        except UserError as error:
+            raise UserError(f"{place}: {error}") from None
+        unused |= fields.keys() - {name, *chats.OTHER_COLUMNS}
     if unused:
         notify(f"These keys of {path} are not sent to the model: {', '.join(sorted(unused))}.")
     return prompts
 
 
-def _prompt(item: Any, system: Any, place: str) -> Written:
-    if isinstance(item, str) and not system:
-        return item
-    chat = [{"role": "user", "content": item}] if isinstance(item, str) else item
-    opening = [{"role": "system", "content": system}] if system else []
-    if not _is_chat(chat) or not _is_chat(opening + chat):
+def _prompt(fields: dict[str, Any], asked: Any) -> Written:
+    if isinstance(asked, str):
+        is_plain = not any(map(fields.get, chats.OTHER_COLUMNS))
+        return asked if is_plain else chats.chat_of(fields, [{"role": "user", "content": asked}])
+    if not chats.is_chat(asked):
         raise UserError(
-            f'{place}: no prompt here. Write text, {{"prompt": text}} or {{"messages": [...]}}, '
-            "each message with a role and content."
+            'no prompt here. Write text, {"prompt": text} or {"messages": [...]}, each message '
+            "with a role and content."
         )
-    messages = map(named, opening + chat)
-    return [message | {"role": message["role"].strip().lower()} for message in messages]
-
-
-def _is_chat(item: Any) -> bool:
-    def is_message(message: Any) -> bool:
-        fields = named(message) if isinstance(message, dict) else {}
-        return all(isinstance(fields.get(key), str) for key in ("role", "content"))
-
-    return isinstance(item, list) and bool(item) and all(map(is_message, item))
+    return chats.chat_of(fields, asked)

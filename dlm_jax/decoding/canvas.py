@@ -1,19 +1,19 @@
 """The canvas holds a batch of texts while they are decoded. A layout is its fixed shape."""
 
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
+from dlm_jax.models.config import BlockCausal
+
 EMPTY = -1
 """The `number` of a row that only fills an unused slot of the batch."""
 
 Rows = Bool[Array, " batch"]
-BlockCausal = Literal["from_prompt", "from_response"]
-"""Where the grid of a block-causal decode starts."""
 
 T = TypeVar("T")
 

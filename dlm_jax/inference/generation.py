@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import itertools
+import re
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ import jax
 import numpy as np
 
 from dlm_jax.checkpoints.model import Model
-from dlm_jax.checkpoints.tokenizer import Chat, Tokenizer
+from dlm_jax.checkpoints.tokenizer import Chat
 from dlm_jax.decoding.canvas import Canvas
 from dlm_jax.decoding.decoder import shared_by
 from dlm_jax.decoding.engine import Engine
@@ -179,6 +180,8 @@ def _read_so_far(model: Model, request: Request, row: Canvas, choices: list[Choi
         MASK_SIGN * len(list(run)) if is_masked else model.tokenizer.decode(list(run))
         for is_masked, run in runs
     )
+    # Beside a mask, bytes that are no character yet may still become one.
+    text = re.sub(f"\ufffd+(?={MASK_SIGN})|(?<={MASK_SIGN})\ufffd+", "", text)
     indices = np.flatnonzero(masked).tolist()
     return dataclasses.replace(result, text=text, finish_reason="", done=False, masked=indices)
 
@@ -201,13 +204,14 @@ def _requests(
 
     requests = []
     for id_, prompt, own in zip(names, listed, syntax.one_each(template, len(listed)), strict=True):
-        request = Request(id_, encode(model.tokenizer, prompt))
+        request = Request(id_, encode(model, prompt))
         request = request.with_template(own, model.tokenizer, sampler.length)
         requests += [request._replace(sample=sample) for sample in samples]
     return requests
 
 
-def encode(tokenizer: Tokenizer, prompt: Any) -> list[int]:
+def encode(model: Model, prompt: Any) -> list[int]:
+    tokenizer, mask_id = model.tokenizer, model.config.mask_id
     if isinstance(prompt, str):
         return tokenizer.encode(prompt)
     items = prompt.tolist() if hasattr(prompt, "tolist") else prompt
@@ -215,7 +219,8 @@ def encode(tokenizer: Tokenizer, prompt: Any) -> list[int]:
         if all(isinstance(item, Integral) for item in items):
             return [int(item) for item in items]
         if all(isinstance(item, Mapping) for item in items):
-            return tokenizer.encode_chat(items)
+            blank = "" if mask_id is None else tokenizer.decode([mask_id], keep_special=True)
+            return tokenizer.encode_chat(items, blank)
     raise UserError(
         f"A prompt is text, a list of chat messages or a list of token ids, not {prompt!r:.60}. "
         "Put a single chat or list of ids inside a list. Of a task's example, give its tokens."

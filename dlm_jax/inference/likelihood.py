@@ -157,7 +157,7 @@ def _scored(
 def _plain_tokens(model: Model, text: str | Sequence[int]) -> list[int]:
     if isinstance(text, str):
         return model.tokenizer.encode(text, add_special_tokens=False)
-    return encode(model.tokenizer, text)
+    return encode(model, text)
 
 
 def _encode_pair(model: Model, number: int, pair: tuple[Prompt, str | Sequence[int]]) -> Pair:
@@ -174,7 +174,7 @@ def _encode_pair(model: Model, number: int, pair: tuple[Prompt, str | Sequence[i
         if whole[:1] != model.tokenizer.opening_ids[:1]:  # As `generate` would start this prompt.
             before = model.tokenizer.opening_ids + before
     else:
-        before, after = encode(model.tokenizer, prompt), _plain_tokens(model, continuation)
+        before, after = encode(model, prompt), _plain_tokens(model, continuation)
     if config.shifted and not before:  # Nothing would predict the first token.
         starts = [model.tokenizer.bos_id, *config.end_ids]
         before = [next((id_ for id_ in starts if id_ is not None), 0)]
@@ -213,7 +213,7 @@ def _score(
     views = [is_hidden] if guidance is None else [is_hidden, is_hidden | (offset < 0)]
 
     def states(masked: Bool[Array, "batch length"]) -> Array:
-        return network.denoise(tokens, masked, live, scored - config.shifted)
+        return network.denoise(tokens, masked, live, scored - config.shifted, scored[:, :1])
 
     def of_column(column: tuple[list[Array], Array]) -> tuple[Array, Array]:
         logits, *without_prompt = (network.head(state[:, None])[:, 0] for state in column[0])

@@ -6,7 +6,6 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from dlm_jax.decoding.caches import AppendOnlyCache, CachePolicy, DualCache, PrefixCache
-from dlm_jax.decoding.canvas import BlockCausal
 from dlm_jax.decoding.decoder import Decoder
 from dlm_jax.decoding.method import Method
 from dlm_jax.decoding.predict import TokenSampling
@@ -20,7 +19,7 @@ from dlm_jax.methods.ordering.schedules import FixedCount
 from dlm_jax.methods.speculation import WithDrafts
 from dlm_jax.methods.stopping import StopAtEnd
 from dlm_jax.methods.templates.growth import WithGrowth
-from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.config import BlockCausal, ModelConfig
 from dlm_jax.models.network import Network
 from dlm_jax.policies.policy import Policy
 from dlm_jax.validation import Probability, check_fields
@@ -37,12 +36,13 @@ class Sampler:
     Attributes:
         rule: Chooses the positions that each network call commits.
         length: Masks appended to the prompt. With 0, only the prompt's own masks are filled.
-        block_length: Decode left to right in blocks of this size. None for a single block.
+        block_length: Decode left to right in blocks of this size. By default there is a
+            single block or, for a block-causal model, its own.
         cache: "prefix" reuses the keys and values left of the block; "dual" also those right of it.
         refresh_every: With either cache, only every so many blocks run the prompt again.
         exact_cache: Causal and block-causal decodes use their exact cache, whatever `cache` says.
         block_causal: Let a block see only itself and the earlier ones, with blocks counted
-            "from_prompt" or "from_response". By default a block-causal model does the first.
+            "from_prompt" or "from_response". A block-causal model has its own default.
         drafts: Each call also verifies this many guessed next states. The tokens stay the same.
         temperature: Of the candidate tokens; 0 takes the likeliest.
         top_p: Keep the likeliest tokens that together exceed this mass.
@@ -192,7 +192,9 @@ class Sampler:
         own: dict[str, Any] = {}
         if config.block_length:
             own["block_length"] = self.block_length or config.block_length
-            own["block_causal"] = self.block_causal or "from_prompt"
+            own["block_causal"] = self.block_causal or config.block_causal
+        if self.flow is not None and self.flow.strength is None:
+            own["flow"] = dataclasses.replace(self.flow, strength=config.flow_strength)
         if config.causal:
             own = {"rule": _IN_ORDER, "flow": None, "drafts": 0}
             own |= {"block_length": 1} if self.exact_cache and not self.growth else {}

@@ -24,7 +24,9 @@ class StopAtEnd(Wrapper):
         is_end = (after.tokens[..., None] == jnp.array(self.tokens)).any(-1)
         is_end &= jnp.arange(after.tokens.shape[-1]) >= after.response_start[:, None]
         has_ended = (is_end & (jnp.cumsum(after.masked, axis=-1) == 0)).any(-1)
-        if self.when != "settled":
-            is_new = (is_end & seen.canvas.masked).any(-1) & (self.when == "end_committed")
+        # A method that may change written tokens has settled them only when their block ends.
+        when = "block_ends" if self.needs.revealed else self.when
+        if when != "settled":
+            is_new = (is_end & seen.canvas.masked).any(-1) & (when == "end_committed")
             has_ended &= is_new | jnp.asarray(decision.end_block)
         return decision._replace(stop=has_ended), state

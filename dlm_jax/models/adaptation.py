@@ -1,5 +1,7 @@
 """An adapter's changes to a network's weights, either of full rank or of low rank (LoRA)."""
 
+from collections.abc import Collection
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, PRNGKeyArray
@@ -37,26 +39,35 @@ def parts_of(changes: Changes, name: str, layer: int, expert: int | None = None)
 
 
 def changed(weight: Float[Array, "*shape"], parts: Layer) -> Float[Array, "*shape"]:
-    """Return one weight with its changes, in its own dtype. NumPy's arrays work too.
+    """Return one weight with its changes, in float32 if it has any. NumPy's arrays work too.
 
     A "replacement" takes the weight's place. Then "whole", or "up" times "down", is added.
     """
-    start = parts.get("replacement", weight)
-    if "whole" not in parts and "up" not in parts:
-        return start.astype(weight.dtype, copy=False)
-    change = parts["whole"] if "whole" in parts else parts["up"] @ parts["down"]
-    return (start.astype("float32") + change).astype(weight.dtype)
+    if not parts:
+        return weight
+    start = parts.get("replacement", weight).astype("float32")
+    if "whole" in parts:
+        return start + parts["whole"]
+    return start + parts["up"] @ parts["down"] if "up" in parts else start
 
 
 def beside(layers: Layer, changes: Changes) -> Layer:
-    """Put stacked layers and their changes in one dictionary, so that one scan slices both."""
-    return layers | {f"{name}/{kind}": of[name] for kind, of in changes.items() for name in of}
+    """Put stacked layers and their changes in one dictionary, so that one scan slices both.
+
+    A change is named like "query/up". Factors that are there already are extended along the rank.
+    """
+    both = dict(layers)
+    for kind, by_name in changes.items():
+        for name, change in by_name.items():
+            key, rank_axis = f"{name}/{kind}", -1 if kind == "up" else -2
+            both[key] = jnp.concatenate([both[key], change], rank_axis) if key in both else change
+    return both
 
 
-def joined(layer: Layer) -> Layer:
-    """Add the changes to the weights, in one layer of what `beside` returned."""
-
-    def parts(name: str) -> Layer:
-        return {key.split("/")[1]: of for key, of in layer.items() if key.startswith(f"{name}/")}
-
-    return {name: changed(of, parts(name)) for name, of in layer.items() if "/" not in name}
+def merged(layer: Layer, kinds: Collection[str] = ("whole", "up", "down")) -> Layer:
+    """Add these kinds of change to the weights, in what `beside` returned."""
+    rest = dict(layer)
+    for name in [name for name in layer if "/" not in name]:
+        parts = {kind: rest.pop(f"{name}/{kind}") for kind in kinds if f"{name}/{kind}" in layer}
+        rest[name] = changed(layer[name], parts)
+    return rest

@@ -115,7 +115,9 @@ def _regroup(
 def _axes(config: ModelConfig) -> dict[str, tuple[str | None, ...]]:
     specs = weight_specs(dataclasses.replace(config, joined_projections=False))["layers"]
     stored = {name: spec.axes for name, spec in specs.items()}
-    return {**transformer.FUSED_AXES, **stored}
+    axes = {**transformer.FUSED_AXES, **stored}
+    ups = {f"{name}/up": (*of[:-1], None) for name, of in axes.items()}
+    return axes | ups | {f"{name}/down": (None, of[-1]) for name, of in axes.items()}
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -6,6 +6,10 @@ from typing import Literal
 from dlm_jax.errors import UserError, require_integer
 from dlm_jax.sharding import meshes_of
 
+BlockCausal = Literal["from_prompt", "from_response"]
+"""Where the blocks of block-causal attention are counted from."""
+USUAL_FLOW_STRENGTH = 0.2
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class ModelConfig:
@@ -34,6 +38,9 @@ class ModelConfig:
     causal: bool = False
     block_length: int = 0
     """If positive, a position sees only its own block of this length and the earlier ones."""
+    block_causal: BlockCausal = "from_prompt"
+    flow_strength: float = USUAL_FLOW_STRENGTH
+    """The strength of the flow that the model was aligned for."""
     shifted: bool = False
     """If true, the output at one position predicts the next, as in Dream and causal models."""
 

@@ -119,8 +119,10 @@ def _apply(
 
 def _ragged(rows: Rows, loads: Int[Array, " experts"], matrices: Matrices) -> Rows:
     def product(rows: Array, weights: Array) -> Array:
-        outputs: Array = jax.lax.ragged_dot(rows, weights.swapaxes(1, 2), loads)
-        return outputs
+        outputs: Array = jax.lax.ragged_dot(
+            rows.astype(weights.dtype), weights.swapaxes(1, 2), loads
+        )
+        return outputs.astype(rows.dtype)
 
     gate, up, down = matrices
     return product(jax.nn.silu(product(rows, gate)) * product(rows, up), down)

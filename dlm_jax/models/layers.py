@@ -73,6 +73,10 @@ def linear(
     weight: Float[Array, "*outputs inputs"],
     dtype: DTypeLike | None = None,
 ) -> Float[Array, "..."]:
+    if weight.dtype.itemsize > inputs.dtype.itemsize:  # An adapter's change must not be rounded.
+        with jax.default_matmul_precision("highest"):
+            return linear(inputs.astype(weight.dtype), weight).astype(dtype or inputs.dtype)
+
     def usual(flat: Array, weight: Array) -> Array:
         return jnp.tensordot(flat, weight, (1, weight.ndim - 1), preferred_element_type=dtype)
 
@@ -89,6 +93,14 @@ def linear(
     else:
         outputs = usual(flat, weight)
     return outputs.reshape(*inputs.shape[:-1], *weight.shape[:-1])
+
+
+def project(weights: Layer, name: str, inputs: Float[Array, "*rows inputs"]) -> Float[Array, "..."]:
+    """Multiply by a layer's matrix, and by the low-rank factors that an adapter keeps beside it."""
+    if f"{name}/up" not in weights:
+        return linear(inputs, weights[name])
+    change = linear(linear(inputs, weights[f"{name}/down"]), weights[f"{name}/up"], jnp.float32)
+    return (linear(inputs, weights[name], jnp.float32) + change).astype(inputs.dtype)
 
 
 def split_heads(features: Float[Array, "batch length features"], size: int) -> Heads:

@@ -5,7 +5,16 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import Hidden, Layer, Pass, Slots, linear, merge_heads, split_heads
+from dlm_jax.models.layers import (
+    Hidden,
+    Layer,
+    Pass,
+    Slots,
+    linear,
+    merge_heads,
+    project,
+    split_heads,
+)
 from dlm_jax.models.weights import Specs, bias, matrix, norm_scale
 
 
@@ -43,13 +52,13 @@ def layer(
 ) -> Hidden:
     # The embeddings are already normed, so the first layer has no norm of its own.
     normed = jnp.where(index == 0, hidden, _layer_norm(config, hidden, weights["attention_norm"]))
-    queries, keys, values = jnp.split(linear(normed, weights["query_key_value"]), 3, axis=-1)
+    queries, keys, values = jnp.split(project(weights, "query_key_value", normed), 3, axis=-1)
     heads = (split_heads(part, config.head_size) for part in (run.narrow(queries), keys, values))
     attended = merge_heads(run.attend(*heads))
-    hidden = run.narrow(hidden) + linear(attended, weights["output"])
+    hidden = run.narrow(hidden) + project(weights, "output", attended)
     normed = _layer_norm(config, hidden, weights["mlp_norm"])
-    gate, up = jnp.split(linear(normed, weights["gate_up"]), 2, axis=-1)
-    return hidden + linear(jax.nn.gelu(gate, approximate=False) * up, weights["down"])
+    gate, up = jnp.split(project(weights, "gate_up", normed), 2, axis=-1)
+    return hidden + project(weights, "down", jax.nn.gelu(gate, approximate=False) * up)
 
 
 def leave(config: ModelConfig, shared: Layer, hidden: Hidden) -> Hidden:

@@ -134,7 +134,7 @@ class Network:
         hidden: Bool[Array, "batch length"],
         live: Bool[Array, "batch length"],
         wanted: Columns | None = None,
-        blocks: Int[Array, "batch length"] | None = None,
+        response_start: Int[Array, "batch 1"] | int = 0,
     ) -> Hidden:
         """Return the final states when the `hidden` tokens are masked, for a loss or a likelihood.
 
@@ -145,9 +145,9 @@ class Network:
         config = self.config
         tokens = clean if config.causal else jnp.where(hidden, config.mask_id or 0, clean)
         slots = self.slots(tokens, live)
-        if blocks is None and config.block_length:
-            blocks = slots.positions // config.block_length
-        if blocks is not None:
+        if config.block_length:
+            origin = response_start if config.block_causal == "from_response" else 0
+            blocks = (slots.positions - origin) // config.block_length
             masked = slots._replace(blocks=2 * blocks, is_private=jnp.ones_like(live))
             shown = slots._replace(blocks=2 * blocks + 1, is_private=jnp.zeros_like(live))
             both = jax.tree.map(lambda *parts: jnp.hstack(parts), (tokens, masked), (clean, shown))

@@ -1,13 +1,25 @@
 """The pre-norm Llama block, of which every family but ModernBERT is a variant."""
 
+from collections.abc import Callable, Sequence
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Int, PRNGKeyArray
 
 from dlm_jax.models import experts
 from dlm_jax.models.attention import Heads
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import Hidden, Layer, Pass, Slots, linear, merge_heads, split_heads
+from dlm_jax.models.layers import (
+    Hidden,
+    Layer,
+    Pass,
+    Slots,
+    linear,
+    merge_heads,
+    project,
+    split_heads,
+)
 from dlm_jax.models.weights import Specs, WeightSpec, bias, matrix, norm_scale, normal
 
 _PROJECTIONS = ("query", "key", "value")
@@ -75,7 +87,7 @@ def layer(
 ) -> Hidden:
     normed = _rms_norm(config, hidden, weights["attention_norm"])
     attended = merge_heads(run.attend(*_heads(config, weights, normed, run)))
-    hidden = run.narrow(hidden) + linear(attended, weights["output"])
+    hidden = run.narrow(hidden) + project(weights, "output", attended)
 
     normed = _rms_norm(config, hidden, weights["mlp_norm"])
     if "router" not in weights:
@@ -86,44 +98,65 @@ def layer(
 
 def _mlp(weights: Layer, normed: Hidden, kind: str = "") -> Hidden:
     if "gate_up" in weights:
-        gate, up = jnp.unstack(linear(normed, weights["gate_up"]), axis=2)
+        gate, up = jnp.unstack(project(weights, "gate_up", normed), axis=2)
     else:
-        gate, up = linear(normed, weights[kind + "gate"]), linear(normed, weights[kind + "up"])
-    return linear(jax.nn.silu(gate) * up, weights[kind + "down"])
+        gate, up = project(weights, kind + "gate", normed), project(weights, kind + "up", normed)
+    return project(weights, kind + "down", jax.nn.silu(gate) * up)
 
 
 def separate(config: ModelConfig, weights: Layer) -> Layer:
     """Split a checkpoint's joined projections, which hold all queries, then keys, then values."""
     rest, queries = dict(weights), config.heads * config.head_size
-    if (joined := rest.pop("joined_projections", None)) is not None:
-        parts = jnp.split(joined, [queries, (len(joined) + queries) // 2])
-        rest |= dict(zip(_PROJECTIONS, parts, strict=True))
+    for factor in ("", "/up", "/down"):
+        if (joined := rest.pop("joined_projections" + factor, None)) is not None:
+            cuts = [queries, (len(joined) + queries) // 2]
+            parts = [joined] * 3 if factor == "/down" else jnp.split(joined, cuts)
+            rest |= {name + factor: part for name, part in zip(_PROJECTIONS, parts, strict=True)}
     return rest
 
 
 def fuse(config: ModelConfig, weights: Layer) -> Layer:
     """Concatenate the projections that share an input, along axes that are never sharded."""
-    rest = dict(weights)
     kv_heads = len(weights["key"]) // config.head_size
-    by_group = [rest.pop(name).reshape(kv_heads, -1, config.width) for name in _PROJECTIONS]
-    if "gate" in rest:
-        rest["gate_up"] = jnp.stack([rest.pop("gate"), rest.pop("up")])
-    return rest | {"query_key_value": jnp.concatenate(by_group, axis=1)}
+
+    def by_group(parts: list[Array]) -> Array:
+        return jnp.concatenate([of.reshape(kv_heads, -1, of.shape[-1]) for of in parts], axis=1)
+
+    fused = _joined(weights, _PROJECTIONS, "query_key_value", by_group)
+    return _joined(fused, ("gate", "up"), "gate_up", jnp.stack) if "gate" in fused else fused
+
+
+def _joined(
+    weights: Layer, names: Sequence[str], whole: str, join: Callable[[list[Array]], Array]
+) -> Layer:
+    """Join matrices by their outputs. Their low-rank factors are joined along the rank."""
+    rest = {key: of for key, of in weights.items() if key.partition("/")[0] not in names}
+    rest[whole] = join([weights[name] for name in names])
+    if any(f"{name}/up" in weights for name in names):
+        ups = [weights.get(f"{name}/up", weights[name][:, :0]) for name in names]
+        downs = [weights.get(f"{name}/down", weights[name][:0]) for name in names]
+        cuts = np.cumsum([len(up) for up in ups[:-1]])
+        rest[f"{whole}/up"] = join(jnp.split(jax.scipy.linalg.block_diag(*ups), cuts))
+        rest[f"{whole}/down"] = jnp.concatenate(downs)
+    return rest
 
 
 def _heads(config: ModelConfig, weights: Layer, normed: Hidden, run: Pass) -> list[Heads]:
     size = config.head_size
     if "query_key_value" in weights:
-        fused = linear(normed, weights["query_key_value"])
+        fused = project(weights, "query_key_value", normed)
         parts = jnp.split(fused, [fused.shape[-1] - 2 * size, fused.shape[-1] - size], axis=-1)
         features = [part.reshape(*normed.shape[:2], -1) for part in parts]
         features[0] = run.narrow(features[0])
     else:
-        features = [linear(run.narrow(normed), weights["query"])]
-        features += [linear(normed, weights["key"]), linear(normed, weights["value"])]
+        features = [project(weights, "query", run.narrow(normed))]
+        features += [project(weights, "key", normed), project(weights, "value", normed)]
     if config.qkv_bias:
         biases = [weights[f"{name}_bias"] for name in _PROJECTIONS]
-        features = [part + offset for part, offset in zip(features, biases, strict=True)]
+        features = [
+            (part + offset).astype(part.dtype)
+            for part, offset in zip(features, biases, strict=True)
+        ]
     heads = [split_heads(part, size) for part in features]
     if config.qk_norm:
         for at, name in enumerate(("query_norm", "key_norm")):
@@ -143,4 +176,4 @@ def head(config: ModelConfig, shared: Layer, hidden: Hidden) -> Float[Array, "ba
 def _rms_norm(config: ModelConfig, hidden: Array, scale: Float[Array, " features"]) -> Array:
     exact = hidden.astype(jnp.float32)
     exact *= jax.lax.rsqrt(jnp.mean(exact**2, axis=-1, keepdims=True) + config.norm_epsilon)
-    return scale * exact.astype(hidden.dtype)
+    return (scale * exact.astype(hidden.dtype)).astype(hidden.dtype)

@@ -22,6 +22,7 @@ from dlm_jax.training.registry import Recipe, config_class, recipe_for
 from dlm_jax.training.trainer import Progress
 
 _MARK = "rehearsal.txt"
+_NOTICE = "The models here are random. The next rehearsal removes these files:\n"
 _ONE_DEVICE = (1, 1)
 _LENGTH = 8
 _MOST_OF_SETTINGS = {"length": _LENGTH, "steps": 4, "budget": 8, "growth_cap": 1}
@@ -50,14 +51,8 @@ def prepare(config: Json, folder: Path, progress: Progress) -> Rehearsal:
         raise UserError("A rehearsal runs on one host. Leave out the flags for several.")
     # A malformed config is reported before anything takes it apart.
     config_class(config).parse(config) if "train" in config else RunConfig.of(config)
-    if not storage.is_vacant(folder) and not (folder / _MARK).is_file():
-        raise UserError(
-            f"{folder} is not a rehearsal's folder, so it is kept. Choose another --out."
-        )
-    storage.remove_folder(folder)
-    storage.write_text(
-        folder / _MARK, "The models here are random. The next rehearsal removes all.\n"
-    )
+    _remove_the_last(folder)
+    storage.write_text(folder / _MARK, _NOTICE)
     config = {key: of for key, of in config.items() if of is not None} | {"mesh": _ONE_DEVICE}
     mesh, small, refused = sharding.make_mesh(_ONE_DEVICE), dict[str, str](), dict[str, str]()
 
@@ -74,6 +69,29 @@ def prepare(config: Json, folder: Path, progress: Progress) -> Rehearsal:
     )
     shrink = _short_training if "train" in config else _short_run
     return Rehearsal(shrink(in_miniature), folder / "out", read, list(refused.values()))
+
+
+def list_files(folder: Path) -> None:
+    """Note what a rehearsal wrote, which is all that the next one may remove."""
+    storage.write_text(folder / _MARK, _NOTICE + "\n".join(storage.file_sizes(folder)))
+
+
+def _remove_the_last(folder: Path) -> None:
+    if storage.is_vacant(folder):
+        return
+    if not (folder / _MARK).is_file():
+        raise UserError(
+            f"{folder} is not a rehearsal's folder, so it is kept. Choose another --out."
+        )
+    listed = storage.read_text(folder / _MARK).splitlines()[1:]
+    for name in storage.file_sizes(folder).keys() - {_MARK, *listed}:
+        # A rehearsal that did not finish has listed nothing.
+        if listed or not name.startswith(("out/", "stand_ins/", "puzzles.csv")):
+            raise UserError(
+                f"{folder} holds {name}, which no rehearsal wrote, so it is kept. Move that away, "
+                "or choose another --out."
+            )
+    storage.remove_folder(folder)
 
 
 def _with_models(config: Json, replace: Callable[[str], str]) -> Json:

@@ -177,7 +177,7 @@ def _decodings(
         if model and not callable(run.templates.get(template, template)):  # That reads an example.
             suite = Suite([Example(0, {})], Prompts([prompt], sampler.length), point.protocol)
             requests = requests_of(suite, point.settings, run.templates, model, sampler.length)
-            learned.check_adapter(point.learned.get("adapter", ""), model)
+            learned.adapted(model, point.learned.get("adapter", ""))
         count = _TEST_EXAMPLES.get(point.task, _ASSUMED_EXAMPLES)
         count = sum(min(of, run.limit or of) for of in (count, run.validation))
         yield workload(config, sampler, requests, count * len(run.seeds or [0]), source)

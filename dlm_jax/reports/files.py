@@ -3,6 +3,8 @@
 from pathlib import Path
 
 from dlm_jax import storage
+from dlm_jax.checkpoints.locate import is_output_folder
+from dlm_jax.errors import UserError
 from dlm_jax.reports import formats, frontier, histories
 from dlm_jax.reports.results import Results
 from dlm_jax.runs import store
@@ -20,6 +22,11 @@ def default_folder(runs: list[Path]) -> Path:
 
 def write(results: Results, runs: list[Path], out: Path, order: bool = False) -> list[str]:
     """Write the tables and the plots, and return the names of their files."""
+    is_own = [storage.absolute(run) for run in runs] == [storage.absolute(out)]
+    if not is_own and is_output_folder(out):
+        raise UserError(
+            f"{out} holds a run or a training, whose files are kept. Choose another --out."
+        )
     for name, render in FORMATS.values():
         storage.write_text(out / name, render(results))
     frontier.plot(results, out / "frontier.png")

@@ -64,7 +64,7 @@ class Reached(NamedTuple):
         with np.errstate(invalid="ignore"):
             each = self.calls / (over.calls.mean(1, keepdims=True) if over else 1)
         bounds = np.nanquantile(each.mean(1), [0.025, 0.975], method="nearest")
-        return Estimate(each[0].mean(), *bounds).widened(intervals.seed_radius(each[0].tolist()))
+        return Estimate(each[0].mean(), *bounds).widened(intervals.student_radius(each[0].tolist()))
 
 
 def calls_to_reach(results: Results, name_of: Callable[[str], str] = str) -> list[Reached]:

@@ -10,7 +10,7 @@ from jax.sharding import Mesh
 
 from dlm_jax import hosts, storage
 from dlm_jax.checkpoints.adapters import AnyAdapter
-from dlm_jax.checkpoints.model import Description, Model, describe, load_as_stored, merge_adapter
+from dlm_jax.checkpoints.model import Description, Model, describe, load_as_stored, with_adapter
 from dlm_jax.errors import UserError, require_choice
 from dlm_jax.runs.config import RunConfig
 from dlm_jax.storage import Json
@@ -63,9 +63,7 @@ class Denoisers:
         is_loaded = self._unused and self._unused.name == name
         model = self._unused if self._unused and is_loaded else self.as_stored(name, mesh)
         self.release()
-        if adapter:
-            merge_adapter(model, adapter)
-        self._held = model.arranged(), adapter
+        self._held = with_adapter(model, adapter).arranged(), adapter
         return self._held[0]
 
     def release(self) -> None:

@@ -46,7 +46,9 @@ def _with_names(value: Any) -> Any:
 def data_fingerprint(stages: Sequence[Stage], measured: list[np.ndarray]) -> str:
     """Hash the examples, their prompts and templates, and which rows share a method's name."""
     suites = {id(stage.suite): stage.suite for stage in stages}.values()
-    content: list[object] = [part for suite in suites for part in (suite.examples, suite.prompts)]
+    content: list[object] = [
+        part for suite in suites for part in ([of[:3] for of in suite.examples], suite.prompts)
+    ]
     content += [of.template for stage in stages for of in stage.requests if of.template]
     content += [tokens.tolist() for tokens in measured]
     content += [stage.point.key for stage in stages if "rule" in stage.point.settings]

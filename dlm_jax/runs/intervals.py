@@ -21,11 +21,11 @@ class Estimate(NamedTuple):
         return Estimate(*wider) if radius else self
 
 
-def seed_radius(means: Sequence[float]) -> float:
-    """Give the radius of Student's interval over the training seeds, or 0 for a single seed."""
-    if len(set(means)) < 2:
+def student_radius(values: Sequence[float]) -> float:
+    """Give the radius of Student's interval for a mean, or 0 if the values do not vary."""
+    if len(set(values)) < 2:
         return 0.0
-    return float(scipy.stats.t.ppf(0.975, len(means) - 1) * scipy.stats.sem(means))
+    return float(scipy.stats.t.ppf(0.975, len(values) - 1) * scipy.stats.sem(values))
 
 
 def share_interval(scores: Sequence[float]) -> list[float]:
@@ -34,13 +34,6 @@ def share_interval(scores: Sequence[float]) -> list[float]:
     trials = round(len(scores) * (min(mean * (1 - mean) / variance, 1e4) if variance else 1))
     low, high = scipy.stats.binomtest(round(mean * trials), trials).proportion_ci(method="wilson")
     return [min(float(low), mean), max(float(high), mean)]
-
-
-def mean_interval(values: Sequence[float]) -> list[float]:
-    """The normal approximation, for a quantity that cannot be negative."""
-    radius = scipy.stats.norm.ppf(0.975) * scipy.stats.sem(values) if len(set(values)) > 1 else 0
-    mean = statistics.fmean(values)
-    return [max(0.0, float(mean - radius)), float(mean + radius)]
 
 
 def paired_difference(scores: Sequence[float], baseline: Sequence[float]) -> Estimate:

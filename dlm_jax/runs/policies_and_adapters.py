@@ -54,24 +54,24 @@ class PoliciesAndAdapters:
         if name not in self._policy_recipes:
             if name in self._remarks:  # Its recipe is being made at this moment.
                 raise UserError(f"The policy {name} starts, in the end, from itself. Change start.")
-            recipe = self._recipe(name, own, PolicyRecipe)
-            self.check_adapter(recipe.config.adapter, recipe.described)
-            self._policy_recipes[name] = recipe
+            self._policy_recipes[name] = self._recipe(name, own, PolicyRecipe)
         return self._policy_recipes[name].first
 
     def adapter(self, name: str) -> AnyAdapter | None:
         return self._adapters[name] if name else None
 
-    def check_adapter(self, name: object, model: Description) -> None:
+    def adapted(self, model: Description, name: object) -> Description:
+        """Describe the model with the named adapter, which the run may have still to train."""
         if not isinstance(name, str):
             raise UserError(f"adapter must be a name or a folder, not {name!r}.")
-        if not name or name in self._adapter_recipes or name in self._adapters:
-            return
         if name in (own := self._config.adapters):
-            self._adapter_recipes[name] = self._recipe(name, own, AlignmentRecipe)
-        else:
+            if name not in self._adapter_recipes:
+                self._adapter_recipes[name] = self._recipe(name, own, AlignmentRecipe)
+            flow = self._adapter_recipes[name].config.flow
+            return model.with_usage(model.usage.but({"flow": flow}))
+        if name and name not in self._adapters:
             self._adapters[name] = load_adapter(name)
-            model.check_adapter(self._adapters[name])
+        return model.with_adapter(self.adapter(name))
 
     def remarks_on(self, names: Iterable[str]) -> list[str]:
         """Say where the trainings behind a row fell short of their configs."""
@@ -110,7 +110,9 @@ class PoliciesAndAdapters:
         """With the user's own data, a hub data set that is out of reach yields to a `stand_in`."""
 
         def build(config: Json) -> Recipe:
-            if not isinstance(recipe := recipe_for(config, self.policy, self._prompt_set), kind):
+            if not isinstance(
+                recipe := recipe_for(config, self.policy, self._prompt_set, self.adapted), kind
+            ):
                 raise UserError(f"train={config['train']!r} belongs in another section. Move it.")
             return recipe
 

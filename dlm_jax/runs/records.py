@@ -29,7 +29,7 @@ def record_of(
     example, protocol = stage.suite.examples[index], stage.suite.protocol
     record: Json = {"id": example.id} | stage.point.record_fields | {"seed": stage.seed}
     record |= {name: getattr(result, name) for name in _FROM_DECODING}
-    record |= {"level": example.level, "example": example.fields}
+    record |= {"level": example.level, "example": example.row}
     texts = list(texts_of(result, protocol, tokenizer))
     if result.spans:
         record |= {"spans": result.spans, "span_sizes": result.span_sizes}
@@ -70,7 +70,7 @@ def recut(record: Json, protocol: Protocol) -> Json:
 
 def graded(records: Sequence[Json], task: Task, protocol: Protocol, seconds: int) -> list[Json]:
     outputs = ((record["example"], record["text"]) for record in records)
-    grades = grade_all(task.graders[protocol.extractor], outputs, seconds)
+    grades = grade_all(task.grader(protocol.extractor), outputs, seconds)
     return [
         record | {key: value for key, value in grade._asdict().items() if value is not None}
         for record, grade in zip(records, grades, strict=True)

@@ -60,7 +60,7 @@ def stages_of(
         model = denoisers.describe(point.model)
         suite = suite_of(point.task, point.protocol.name, split, model)
         sampler = point.sampler(suite.prompts.response_length, learned.policy)
-        learned.check_adapter(point.learned.get("adapter", ""), model)
+        model = learned.adapted(model, point.learned.get("adapter", ""))
         requests = requests_of(suite, point.settings, config.templates, model, sampler.length)
         for seed in dict.fromkeys(config.seeds or (config.seed,)):
             stages.append(Stage(point, model.config, suite, sampler, requests, seed, split > 0))
@@ -112,7 +112,7 @@ def _templates(suite: Suite, settings: Json, named: Json) -> list[Template]:
     if (text := settings.get("template")) is None:
         return []
     if callable(text := named.get(text, text)):
-        return [parse(text(of.fields), f"The template of {of.id}") for of in suite.examples]
+        return [parse(text(of.row), f"The template of {of.id}") for of in suite.examples]
     return [parse(text)] * count
 
 

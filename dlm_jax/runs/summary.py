@@ -6,9 +6,11 @@ import operator
 import statistics
 from collections.abc import Callable, Sequence
 
-from dlm_jax.runs.intervals import Estimate, mean_interval, seed_radius, share_interval
+from dlm_jax.runs.intervals import Estimate, share_interval, student_radius
 from dlm_jax.storage import Json
 
+_UNBOUNDED = ("loss", "log_perplexity", "entropy", "latent_error", "observation_error")
+"""These measures are no shares, even where all their values lie between 0 and 1."""
 _USUAL_K = (1, 2, 4, 5, 8, 10, 16, 32, 64, 100)
 
 
@@ -72,7 +74,8 @@ def _measures(records: Sequence[Json]) -> Json:
     metrics: Json = {}
     for name in dict.fromkeys(name for of in records for name in of.get("measures", ())):
         own = [of | of["measures"] for of in records if name in of.get("measures", ())]
-        figures = _estimate(own, operator.itemgetter(name))
+        is_share = name not in _UNBOUNDED and all(0 <= of[name] <= 1 for of in own)
+        figures = (_share if is_share else _estimate)(own, operator.itemgetter(name))
         mean, *interval = map(math.exp, figures) if name.startswith("log_") else figures
         plain = name.removeprefix("log_")
         metrics |= {plain: mean, f"{plain}_interval": interval}
@@ -116,16 +119,17 @@ def by_training_seed(records: Sequence[Json]) -> dict[int | None, list[Json]]:
 
 def radius_over_training_seeds(records: Sequence[Json], value: Callable[[Json], float]) -> float:
     groups = by_training_seed(records).values()
-    return seed_radius([statistics.fmean(map(value, own)) for own in groups])
+    return student_radius([statistics.fmean(map(value, own)) for own in groups])
 
 
-def _share(records: Sequence[Json]) -> Estimate:
-    scores = list(by_example(records, score).values())
+def _share(records: Sequence[Json], value: Callable[[Json], float] = score) -> Estimate:
+    scores = list(by_example(records, value).values())
     found = Estimate(statistics.fmean(scores), *share_interval(scores))
-    return found.widened(radius_over_training_seeds(records, score), most=1.0)
+    return found.widened(radius_over_training_seeds(records, value), most=1.0)
 
 
 def _estimate(records: Sequence[Json], value: Callable[[Json], float]) -> Estimate:
     values = list(by_example(records, value).values())
-    found = Estimate(statistics.fmean(values), *mean_interval(values))
-    return found.widened(radius_over_training_seeds(records, value))
+    mean, least = statistics.fmean(values), 0.0 if min(values) >= 0 else -math.inf
+    found = Estimate(mean, mean, mean).widened(student_radius(values), least)
+    return found.widened(radius_over_training_seeds(records, value), least)

@@ -1,5 +1,6 @@
 """Expands a config's rows into sweep points, of which each is one line of the table."""
 
+import inspect
 import itertools
 import json
 from collections.abc import Iterator, Mapping
@@ -117,6 +118,16 @@ def as_json(settings: Any) -> str:
 
 
 def _expand(config: RunConfig, row: Json) -> Iterator[SweepPoint]:
+    if isinstance(rule := row.get("rule"), type):
+        given, taken = (
+            (row | config.settings).keys(),
+            {*settings_of("", object()), *_ROW_KEYS, "model"},
+        )
+        if shared := sorted(inspect.signature(rule).parameters.keys() & given & taken):
+            raise UserError(
+                f"{shared[0]} is a field of {rule.__name__}, and a setting of the run too, so it "
+                "could mean either. Rename the field, or give an instance as the rule."
+            )
     settings = {key: value for key, value in config.settings.items() if key in _settings_of(row)}
     if row["method"] == "threshold" and "threshold" not in settings:
         settings["threshold"] = config.thresholds
@@ -144,7 +155,6 @@ def _expand(config: RunConfig, row: Json) -> Iterator[SweepPoint]:
         if own.block_length and "block_length" in sweeps and "block_length" not in chosen:
             own = own.changed({"block_length": 0})
         model = str(chosen.get("model", config.model))
-        rule = row.get("rule")
         yield SweepPoint(row["method"], chosen, rule, task, own, model, dict(published), speed)
 
 

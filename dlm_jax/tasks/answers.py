@@ -8,6 +8,16 @@ import regex
 from dlm_jax.tasks import numerals
 
 _END_MARKS = re.compile(r"<\|(?:endoftext|eot_id|im_end|end_of_text)\|>|</s>")
+_REASONING_BEGINS = re.compile(r"(?i)<(?:think|thinking|reasoning)>")
+_REASONING_ENDS = re.compile(r"(?i)</(?:think|thinking|reasoning)>")
+_EMPHASIS = re.compile(
+    r"(?:(?<![A-Za-z0-9)}\]*_^\\])|(?=\*\*[,./%]|`))(?P<mark>\*\*\*|\*\*|__|[*_`])(?![\s*_{])"
+    r"(?P<inside>[^\n]{1,300}?)(?<![\s^])(?P=mark)(?:(?<=\*\*)|(?![A-Za-z0-9{]))"
+)
+_ENCLOSED = re.compile(
+    r"""\(([^()]+)\)|\[([^\[\]]+)\]|<([^<>]+)>|"([^"]+)"|'([^']+)'|\u201c(.+)\u201d|\\text\{([^{}]+)\}"""
+)
+_ASIDE = re.compile(r"(?<=[\w%$.]) +[(\[][^()\[\]]*[)\]](?![ ]*[-+*/=\u00d7\u00f7])")
 _NEXT_QUESTION = re.compile(r"\n\s*(?:Question|Q|Problem|Input|TASK):")
 _BOX = regex.compile(  # Unlike `re`, this library can match nested braces.
     r"\\(?:boxed|fbox)\s*+(?:(\{(?P<content>(?:\\.|[^{}]|(?1))*+)\})|(?P<content>[^{$\s][^$\s]*))"
@@ -24,9 +34,36 @@ def before_end(text: str) -> str:
     return _END_MARKS.split(text, maxsplit=1)[0]
 
 
+def after_reasoning(text: str) -> str:
+    """Keep what follows the model's reasoning. Reasoning that was cut off is followed by nothing.
+
+    A chat template may have opened the reasoning, so a closing tag needs no opening one.
+    """
+    *reasoning, rest = _REASONING_ENDS.split(before_end(text))
+    before, *unclosed = _REASONING_BEGINS.split(rest, maxsplit=1)
+    if unclosed:  # An answer's tag ends the reasoning too.
+        return "".join(unclosed[0].partition("<answer>")[1:]) or before * bool(reasoning)
+    return rest.lstrip("\n") if reasoning else text
+
+
+def without_markdown(text: str) -> str:
+    """Remove the marks of emphasis and of inline code. Powers, products and subscripts stay."""
+    for _ in range(3):  # They may be nested.
+        text = _EMPHASIS.sub(lambda found: found["inside"], text)
+    return text
+
+
+def unbracketed(text: str) -> str:
+    """Remove the brackets or quotes that enclose a whole text."""
+    while found := _ENCLOSED.fullmatch(text):
+        text = found[found.lastindex or 0].strip()
+    return text
+
+
 def clean_output(text: str) -> str:
     """Normalise the text, and drop any further question that the model went on to make up."""
-    return _NEXT_QUESTION.split(numerals.normalise(before_end(text)).strip(), maxsplit=1)[0]
+    text = without_markdown(numerals.normalise(before_end(text)))
+    return _NEXT_QUESTION.split(text.strip(), maxsplit=1)[0]
 
 
 def boxes(text: str) -> list[str]:
@@ -77,7 +114,9 @@ def final_number(text: str) -> Fraction | None:
     for claim in claims:
         # The number is in the first sentence, after any working.
         sentence = re.split(r"(?<=[.!])\s+(?=[A-Z])", claim)[0]
-        for part in (sentence.rpartition("=")[2], sentence):
+        stated = _ASIDE.sub("", sentence)  # As in "20 (since 2 = 1 + 1)".
+        stated = re.sub(r"(?<![\d)])[(\[](-?[\d.,]+)[)\]]", r"\1", stated)  # As in "(3)/(4)".
+        for part in (stated.rpartition("=")[2], stated, sentence):
             if found := numerals.find_numbers(part):
                 return found[0]
     if re.search(r"[-+/=(\u00d7\u00f7]\s*\$?\s*$|\d\s*[*x]\s*$|<<[^>]*$", text):

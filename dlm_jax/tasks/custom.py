@@ -56,8 +56,9 @@ def _text(fields: Json, text: str) -> Grade:
     """Compare the whole output or its stated answer, ignoring case, spacing and full stops."""
 
     def plain(words: str) -> str:
-        words = " ".join(numerals.normalise(words).casefold().split())
-        return words.lstrip("*").rstrip("*" + _FULL_STOPS) or words
+        words = " ".join(answers.without_markdown(numerals.normalise(words)).casefold().split())
+        bare = answers.unbracketed(words.lstrip("*").rstrip("*" + _FULL_STOPS))
+        return bare.rstrip(_FULL_STOPS) or words
 
     gold, text = plain(text_of(fields, "answer")), answers.clean_output(text)
     answer = answers.boxed_or_tagged(text) or next(iter(answers.stated_answers(text)), text)
@@ -78,4 +79,5 @@ CUSTOM = Task(
     graders=GRADERS,
     code_graders=("code",),
     number_graders=("number", "maths"),
+    sound_graders=tuple(GRADERS),
 )

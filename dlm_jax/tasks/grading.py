@@ -46,7 +46,7 @@ def grade(
         raise UserError(f"In this example, {error}") from None
     if not require_flag("allow_code", allow_code) and chosen.runs_code(rules):
         raise UserError(f"Grading {task} runs the model's code. Pass allow_code=True to let it.")
-    return grade_all(chosen.graders[rules.extractor], [(fields, rules.cut(output, output))])[0]
+    return grade_all(chosen.grader(rules.extractor), [(fields, rules.cut(output, output))])[0]
 
 
 def grade_all(

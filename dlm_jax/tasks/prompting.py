@@ -57,7 +57,7 @@ def prepare(
     if task.own_prompts:
         return Suite(examples, task.own_prompts(examples, model), protocol, notes)
     if protocol.chat == "auto":
-        protocol = protocol.but(chat="turns" if model.tokenizer.has_chat_template else "none")
+        protocol = protocol.but(chat="turns" if model.uses_chat_template else "none")
     elif protocol.chat != "none" and not model.tokenizer.has_chat_template:
         raise UserError(
             f"The protocol {protocol.name} needs a chat template, and this model has none. "
@@ -65,7 +65,7 @@ def prepare(
         )
     protocol, shots = _shots(task, protocol, source)
     pairs = zip(examples, shots, strict=False)
-    tokens = [_encode(protocol, example.fields, own, model) for example, own in pairs]
+    tokens = [_encode(protocol, example.row, own, model) for example, own in pairs]
     prompts = Prompts(tokens, 0 if protocol.infill else protocol.length)
     return Suite(examples, prompts, protocol, notes)
 

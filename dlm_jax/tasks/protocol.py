@@ -8,6 +8,7 @@ from typing import Any, Literal
 from pydantic import NonNegativeInt
 
 from dlm_jax.errors import require_choice
+from dlm_jax.models.config import ModelConfig
 from dlm_jax.storage import Json
 from dlm_jax.validation import check_fields
 
@@ -41,6 +42,10 @@ class Protocol:
 
     def but(self, **changes: Any) -> "Protocol":
         return dataclasses.replace(self, **changes)
+
+    def for_model(self, model: ModelConfig) -> "Protocol":
+        """A block-causal model's blocks are its attention pattern, so it keeps its own."""
+        return self.but(block_length=model.block_length) if model.block_length else self
 
     def departing(self, *notes: str) -> "Protocol":
         return self.but(departs="; ".join(filter(None, [self.departs, *notes])))

@@ -1,15 +1,18 @@
 """What a task provides: examples, protocols to prompt them by, and graders."""
 
+import copy
 import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
 from dlm_jax.checkpoints.model import Description
 from dlm_jax.errors import UserError, require_choice
 from dlm_jax.storage import Json
+from dlm_jax.tasks.answers import after_reasoning
 from dlm_jax.tasks.code.sandbox import Program
-from dlm_jax.tasks.data.source import Source
+from dlm_jax.tasks.data.source import WHOLE_ROW, Source
 from dlm_jax.tasks.protocol import Protocol
 
 SPLITS = ("test", "validation", "train")
@@ -21,6 +24,14 @@ class Example(NamedTuple):
     fields: dict[str, Any]
     level: str | None = None
     """A difficulty or size, by which tables break down the accuracy."""
+    others: Mapping[str, Any] = MappingProxyType({})
+    """The rest of its row, which the task does not read, with the id and the level as given."""
+
+    @property
+    def row(self) -> Json:
+        """A copy of all that is known of it, for a user's function to read or change."""
+        named = {"id": self.id} | ({} if self.level is None else {"level": self.level})
+        return copy.deepcopy(named | dict(self.others) | self.fields)
 
 
 class Grade(NamedTuple):
@@ -70,6 +81,8 @@ class Task:
     """Whether it divides a user's one file into the splits."""
     takes_text: bool = False
     """Whether `check` takes a bare line, as well as a row of fields."""
+    sound_graders: Collection[str] = ("sound",)
+    """The graders that are ours. They read only what follows a model's reasoning."""
     code_graders: Collection[str] = ()
     number_graders: Collection[str] = ()
     """The graders that may take a text's last number for its answer."""
@@ -81,6 +94,12 @@ class Task:
     """This is False for a task where no output is right or wrong."""
     needs_judge: bool = False
     """Whether a causal model scores the outputs by their perplexity."""
+
+    def grader(self, extractor: str) -> Grader:
+        chosen = self.graders[extractor]
+        if extractor not in self.sound_graders:
+            return chosen
+        return lambda fields, text: chosen(fields, after_reasoning(text))
 
     def runs_code(self, protocol: Protocol) -> bool:
         return protocol.extractor in self.code_graders
@@ -99,6 +118,11 @@ def to_examples(rows: Iterator[tuple[str, Json]]) -> Iterator[Example]:
     """Make examples of rows. Each keeps its own id, or else gets its number, counted from 0."""
     seen: dict[str, str] = {}
     for number, (place, fields) in enumerate(rows):
+        given = fields.pop(WHOLE_ROW, fields)
+        others = {
+            key: of for key, of in given.items() if key not in fields or key in ("id", "level")
+        }
+        others = {key: of for key, of in others.items() if of is not None}
         id_ = fields.pop("id", None)
         id_ = number if id_ in (None, "") else id_ if isinstance(id_, int) else str(id_).strip()
         id_ = int(id_) if isinstance(id_, str) and id_.isdecimal() else id_
@@ -106,7 +130,7 @@ def to_examples(rows: Iterator[tuple[str, Json]]) -> Iterator[Example]:
             raise UserError(f"{place}: the id {id_} is also at {seen[str(id_)]}. Remove one.")
         seen[str(id_)] = place
         level = fields.pop("level", None)
-        yield Example(id_, fields, None if level in (None, "") else str(level).strip())
+        yield Example(id_, fields, None if level in (None, "") else str(level).strip(), others)
 
 
 def identical_examples(fields: Json, source: Source) -> Iterator[Example]:

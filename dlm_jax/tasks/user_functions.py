@@ -1,5 +1,6 @@
 """A user's own examples and grader, given as functions in a config."""
 
+import copy
 import dataclasses
 import functools
 import inspect
@@ -80,7 +81,7 @@ class OwnTask(Section):
             task = dataclasses.replace(task, examples=read)
         if self.grader and task.has_accuracy:
             graders = dict.fromkeys(task.graders, functools.partial(_grade, self.grader, name))
-            return dataclasses.replace(task, graders=graders, code_graders=())
+            return dataclasses.replace(task, graders=graders, code_graders=(), sound_graders=())
         if self.grader:
             raise UserError(f"No output of {name} is graded. Use a grader with the task custom.")
         return task
@@ -135,7 +136,7 @@ def _as_json(value: Any, name: object) -> Any:
 
 def _grade(grader: Callable[[Json, str], Any], task: str, fields: Json, text: str) -> Grade:
     try:
-        found = grader(CheckedFields(fields, task), text)
+        found = grader(CheckedFields(copy.deepcopy(fields), task), text)
     except Exception as error:  # A user's code may raise anything.
         cause = in_users_code(error, "The grader")
         raise UserError(f"{cause}. It was grading the text {text!r:.60}.") from error

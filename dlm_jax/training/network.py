@@ -44,7 +44,7 @@ class TrainingNetwork(Network):
 
         def around_layer(step: LayerStep) -> LayerStep:
             def gathering(hidden: Hidden, own: Layer, index: Index, wanted: Columns | None) -> Any:
-                joined = adaptation.joined(own).items()
+                joined = adaptation.merged(own, ["whole"]).items()
                 cast = {name: of.astype(dtype_of(name, dtype)) for name, of in joined}
                 layer = arrange_layer(config, mesh, False, cast)
                 return step(by_rows(hidden), layer, index, wanted)
@@ -66,6 +66,8 @@ def stacked(network: Network) -> Network:
             join = jnp.stack if group == "layers" else jnp.asarray
             stored = network.weights[group].pop(name)
             weights[group][name] = jax.jit(join, out_shardings=like.sharding)(stored)
+    # What is left are the low-rank factors of an adapter that came with the model.
+    weights["layers"] |= {name: jnp.stack(of) for name, of in network.weights["layers"].items()}
     return dataclasses.replace(network, weights=weights)
 
 

@@ -2,20 +2,21 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import jax
 import optax
 from jax.sharding import Mesh
 from jaxtyping import PyTree
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from dlm_jax import hosts, sharding, storage
 from dlm_jax.checkpoints import model as loading
 from dlm_jax.checkpoints.adapters import load_adapter
 from dlm_jax.checkpoints.identity import Denoiser
-from dlm_jax.checkpoints.model import WEIGHTS_OF, Model, describe, fingerprints
+from dlm_jax.checkpoints.model import WEIGHTS_OF, Description, Model, describe, fingerprints
 from dlm_jax.errors import UserError
 from dlm_jax.inference.registry import FindPolicy
 from dlm_jax.inference.sampler import Sampler
@@ -73,12 +74,34 @@ class SupervisedConfig(PolicyConfig):
     policy: _SupervisedDesign = _SupervisedDesign()
     teacher: Teacher = Teacher()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _name_the_label(cls, values: Any) -> Any:
+        """A stored config holds only the keys that were set, and an old one meant another label."""
+        if not isinstance(values, dict) or not isinstance(values.get("teacher", {}), dict):
+            return values
+        teacher = values.get("teacher", {})
+        usual = "final" if teacher.get("states") == "matching" else Teacher().labels
+        return values | {"teacher": {"labels": usual} | teacher}
+
+
+Adapt = Callable[[Description, str], Description]
+"""Describes a model with the adapter of a name, or with none if the name is empty."""
+
+
+def adapted(model: Description, name: str) -> Description:
+    return model.with_adapter(load_adapter(name) if name else None)
+
 
 class PolicyRecipe:
     def __init__(
-        self, config: PolicyConfig, find: FindPolicy, prompt_set: ReadPrompts = PromptSet
+        self,
+        config: PolicyConfig,
+        find: FindPolicy,
+        prompt_set: ReadPrompts = PromptSet,
+        adapt: Adapt = adapted,
     ) -> None:
-        self._find, self.described = find, describe(config.model)
+        self._find, self.described = find, adapt(describe(config.model), config.adapter)
         self.model, self._flow = self.described.config, getattr(config, "flow", {})
         if self.model.causal:
             raise UserError("A causal model leaves a policy no choice. Give a diffusion model.")
@@ -103,11 +126,10 @@ class PolicyRecipe:
     def start(self, mesh: Mesh) -> Json:
         """Load the denoiser, and return the fingerprints of what was read."""
         config = self.config
-        loaded = loading.load_as_stored(config.model, config.dtype, mesh, self.described)
+        loaded = loading.load_as_stored(config.model, config.dtype, mesh)
         read = fingerprints(loaded) | {"data": self.fingerprint}
         if config.adapter:
-            self.described.check_adapter(adapter := load_adapter(config.adapter))
-            loading.merge_adapter(loaded, adapter)
+            loaded = loading.with_adapter(loaded, adapter := load_adapter(config.adapter))
             read["adapter"] = adapter.fingerprint()
         self._denoiser = loaded.arranged()
         self.weights = [read[WEIGHTS_OF + "model"], read.get("adapter", "")] if config.store else []

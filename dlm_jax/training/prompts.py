@@ -24,6 +24,7 @@ from dlm_jax.inference.request import Request
 from dlm_jax.inference.sampler import LOOP_SETTINGS, Sampler
 from dlm_jax.methods.ordering.schedules import FixedCount
 from dlm_jax.storage import Json, digest
+from dlm_jax.tasks.code import sandbox
 from dlm_jax.tasks.data.published import NotAtHand
 from dlm_jax.tasks.data.source import Source, Wording
 from dlm_jax.tasks.grading import grade_all
@@ -112,7 +113,7 @@ class PromptSet:
         if any(model.config.mask_id in prompt.tokens for prompt in shuffled):
             self.widest.prompt[0] = model.config.mask_id or 0
         self.layout = self.widest.layout(model.config, self.reference)
-        content = [[prompt.example, prompt.tokens] for prompt in shuffled]
+        content = [[prompt.example[:3], prompt.tokens] for prompt in shuffled]
         self.fingerprint = digest(json.dumps([len(self.held_out), content]))
 
     def _read_shares(self, tasks: list[str]) -> list[tuple[list[TrainingPrompt], int]]:
@@ -144,12 +145,16 @@ class PromptSet:
         config = self.config
         length = {key: value for key, value in config.settings.items() if key == "length"}
         protocol = config.get_task(task).protocol(config.protocol)
-        return protocol.changed(config.protocol_changes | length)
+        return protocol.for_model(self.model).changed(config.protocol_changes | length)
 
     def require_grading(self) -> None:
         for name, protocol in {of.task: of.protocol for of in self.training}.items():
-            if self.config.get_task(name).runs_code(protocol) and not self.config.allow_code:
-                raise UserError("The reward runs the model's code. Add --config.allow_code=True.")
+            if self.config.get_task(name).runs_code(protocol):
+                if not self.config.allow_code:
+                    raise UserError(
+                        "The reward runs the model's code. Add --config.allow_code=True."
+                    )
+                sandbox.check_can_run()
 
     def sampler(self, rule: Rule, **changes: Any) -> Sampler:
         return dataclasses.replace(self.reference, rule=rule, **changes)
@@ -193,7 +198,7 @@ class PromptSet:
                 outputs = [_output(model, prompts[at], rows[at]) for at in own]
                 extractor = next(e.protocol.extractor for e in prompts if e.task == name)
                 task = self.config.get_task(name)
-                grades = grade_all(task.graders[task.rewards.get(extractor, extractor)], outputs)
+                grades = grade_all(task.grader(task.rewards.get(extractor, extractor)), outputs)
                 for at, found in zip(own, grades, strict=True):
                     scores[at] = float(found.correct if found.score is None else found.score)
             return scores
@@ -230,7 +235,7 @@ def _with_columns_of(start: Canvas, end: Canvas, count: int) -> Canvas:
 def _output(model: Model, prompt: TrainingPrompt, row: Canvas) -> tuple[Json, str]:
     result = read_row(model, Request(prompt.example.id, prompt.tokens), row)
     texts = texts_of(result, prompt.protocol, model.tokenizer)
-    return prompt.example.fields, prompt.protocol.cut(*texts)
+    return prompt.example.row, prompt.protocol.cut(*texts)
 
 
 def in_shards(

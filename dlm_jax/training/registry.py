@@ -33,15 +33,20 @@ def config_class(config: Json) -> type[TrainingConfig]:
 
 
 def recipe_for(
-    config: Json, find: FindPolicy = load_policy, prompt_set: ReadPrompts = PromptSet
+    config: Json,
+    find: FindPolicy = load_policy,
+    prompt_set: ReadPrompts = PromptSet,
+    adapted: policy_recipe.Adapt = policy_recipe.adapted,
 ) -> Recipe:
     """Check the whole config and read its data. No weight of the denoiser is read yet."""
     parsed = config_class(config).parse(config)
     if isinstance(parsed, FromScratchConfig):
-        return DenoiserRecipe(parsed, FromScratch(parsed.model, parsed.test_bed))
+        return DenoiserRecipe(
+            parsed, FromScratch(parsed.model, parsed.test_bed, parsed.block_length)
+        )
     if isinstance(parsed, FineTuningConfig):
         return DenoiserRecipe(parsed, FineTuning(parsed))
     if isinstance(parsed, PolicyConfig):
-        return PolicyRecipe(parsed, find, prompt_set)
+        return PolicyRecipe(parsed, find, prompt_set, adapted)
     assert isinstance(parsed, AlignmentConfig)
     return AlignmentRecipe(parsed, prompt_set)

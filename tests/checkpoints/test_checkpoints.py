@@ -184,7 +184,7 @@ def test_the_hub_is_asked_for_weights_only_after_the_config_fits(source, monkeyp
 
 def test_no_folder_is_overwritten_unasked(source, tmp_path):
     target = dlm_jax.convert(source, tmp_path / "out")
-    (target / "old").touch()
+    (target / "vocab.json").touch()
     (tmp_path / "thesis").mkdir()
     (tmp_path / "thesis" / "draft.tex").touch()
 
@@ -194,9 +194,9 @@ def test_no_folder_is_overwritten_unasked(source, tmp_path):
         dlm_jax.convert(source, tmp_path / "thesis", overwrite=True)
     with pytest.raises(UserError, match="holds the source"):
         dlm_jax.convert(source, source, overwrite=True)
-    assert (target / "old").exists()
+    assert (target / "vocab.json").exists()
     dlm_jax.convert(source, target, overwrite=True)
-    assert not (target / "old").exists()
+    assert not (target / "vocab.json").exists()
 
 
 def test_an_interrupted_overwrite_keeps_the_old_checkpoint(source, tmp_path, model):

@@ -95,7 +95,7 @@ def test_fine_tuning_data_stay_text(described, tmp_path, row, chat, prompt):
     assert held_out.tokens[0][held_out.live[0]].tolist() == expected
 
 
-def test_added_words_keep_their_ids_and_control_tokens_need_no_flag(checkpoint, tmp_path):
+def test_added_tokens_that_forge_nothing_keep_their_ids_and_a_mask_needs_no_flag(checkpoint, tmp_path):
     folder = shutil.copytree(checkpoint("llada"), tmp_path / "copy")
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     unflagged = tokenizers.AddedToken("<tool>", normalized=False, lstrip=True)
@@ -110,7 +110,7 @@ def test_added_words_keep_their_ids_and_control_tokens_need_no_flag(checkpoint, 
     found = tokenizer.encode(tokenizer.escape("word    <tool>[BLANK]") + " <tool>[BLANK]")
 
     assert tokenizer.escape("word    é") == "word    é"
-    assert found == [START, 260, 261, *spelt("<tool>[BLANK]"), 262, 263]
+    assert found == [START, 260, 262, *spelt("[BLANK]"), 262, 263]
 
 
 def test_a_tokenizer_with_no_other_way_to_write_its_mask_refuses_the_data():

@@ -136,8 +136,7 @@ def test_a_hub_id_may_name_a_revision(hub):
 
 def test_an_adapter_may_come_from_the_hub(hub):
     models = (dlm_jax.load("lab/base@v1", adapter="lab/tuned"), dlm_jax.load("lab/tuned"))
-    first, second = (model.network.weights["layers"]["query"] for model in models)
-    plain = dlm_jax.load("lab/base@v1").network.weights["layers"]["query"]
+    first, second, plain = (of.logits([[5, 6, 7]]) for of in (*models, dlm_jax.load("lab/base@v1")))
     assert np.array_equal(first, second) and not np.array_equal(first, plain)
 
 

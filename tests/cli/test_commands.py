@@ -169,7 +169,8 @@ def test_the_live_view_draws_every_call_and_anchors_as_text(cache, template, exp
 )
 def test_prompt_files(tmp_path, name, content, expected):
     (tmp_path / name).write_bytes(content.encode())
-    assert read_prompts(str(tmp_path / name)) == expected
+    found = read_prompts(str(tmp_path / name))
+    assert [getattr(prompt, "messages", prompt) for prompt in found] == expected
 
 
 @pytest.mark.parametrize(

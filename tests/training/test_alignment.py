@@ -80,7 +80,7 @@ def test_an_adapter_merges_to_what_training_computed(model, checkpoint, tmp_path
     base, changes = model(family), drawn_changes(model(family), rank)
     Adapter(changes, rank, Denoiser.of("tiny", base.network), {}).save(tmp_path / "adapter")
     layers = base.network.weights["layers"]
-    joined = jax.jit(jax.vmap(adaptation.joined))(adaptation.beside(layers, changes))
+    joined = jax.jit(jax.vmap(adaptation.merged))(adaptation.beside(layers, changes))
 
     merged = dlm_jax.load(checkpoint(family), "float32", (1, 1), adapter=tmp_path)
     jax.tree.map(

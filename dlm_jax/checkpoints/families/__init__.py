@@ -43,14 +43,11 @@ _FEATURES = {
 }
 
 
-def identify(values: Json, name: str = "") -> Family:
-    """Read a config.json. Anything that we would compute wrongly is refused by name.
-
-    `name` is the model's folder or repository, which alone tells some models apart.
-    """
+def identify(values: Json) -> Family:
+    """Read a config.json. Anything that we would compute wrongly is refused by name."""
     kind, settings = str(values.get("model_type")).lower(), Settings(values)
     for pattern, model in _REFUSED_MODELS.items():
-        if re.search(pattern, f"{kind} {values.get('architectures')} {name}", re.IGNORECASE):
+        if re.search(pattern, f"{kind} {values.get('architectures')}", re.IGNORECASE):
             raise UserError(f"{model} is not implemented. Supported: {', '.join(_FAMILIES)}.")
     if kind not in _FAMILIES:
         raise UserError(
@@ -60,6 +57,10 @@ def identify(values: Json, name: str = "") -> Family:
     settings.require(transformers_weights=None)  # This names another file of weights.
     is_llada_moe = kind == "llada" and "num_experts" in values and "d_model" not in values
     family = _FAMILIES["lladamoe" if is_llada_moe else kind](settings)
+    if not family.config.causal and settings.get("mask_token_id") is not None:
+        family = family.but(mask_id=settings.token("mask_token_id"))
+    # These choose among the kernels of `transformers`, which all compute the same.
+    settings.ignore(*(key for key in values if key.endswith("_implementation")))
     for key in sorted(values.keys() - settings.keys_read):
         for pattern, feature in _FEATURES.items():
             if values[key] and re.search(pattern, key.lower()):
@@ -68,8 +69,4 @@ def identify(values: Json, name: str = "") -> Family:
                     f"dlm-jax does not implement for {kind}. Use a checkpoint without it."
                 )
     family.config.check()
-    if family.sampler == "llada2" and re.search(r"llada.?2\.1", name, re.IGNORECASE):
-        return family._replace(sampler="llada21")
-    if family.sampler == "dllm_mdlm" and "bd3lm" in name.lower():
-        return family._replace(sampler="dllm_bd3lm")
     return family

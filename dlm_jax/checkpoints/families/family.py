@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jaxtyping import Array
 
@@ -37,8 +37,8 @@ class Family(NamedTuple):
     config: ModelConfig
     names: dict[str, str]
     """Our name to theirs, with {} for the layer's number and a second {} for the expert's."""
-    sampler: str = ""
-    """The official sampler to use by default, where plain decoding by confidence would not do."""
+    sampler: Any = ""
+    """The default of `Usage.sampler`."""
     thinking: bool | None = None
     """The chat template's `enable_thinking`, if the model's authors set it."""
 
@@ -61,9 +61,11 @@ class Family(NamedTuple):
         return places
 
     def given(self, tensor_names: Collection[str]) -> "Family":
-        """Some tied checkpoints store the head as well. Use it then, rather than assume a copy."""
+        """A tied checkpoint may store either matrix, or both. With both, assume no copy."""
         if self.names["head"] not in tensor_names:
             return self
+        if self.config.tied_head and self.names["embedding"] not in tensor_names:
+            return self._replace(names=self.names | {"embedding": self.names["head"]})
         return self.but(tied_head=False)
 
     def but(self, **changes: object) -> "Family":

@@ -22,12 +22,12 @@ def llada2(settings: Settings) -> Family:
         norm_head=False,
         norm_softmax=False,
     )
-    settings.ignore("output_router_logits", "router_aux_loss_coef", "moe_implementation")
+    settings.ignore("output_router_logits", "router_aux_loss_coef")
     width, chosen = settings.size("moe_intermediate_size"), settings.size("num_experts_per_tok")
     family = family.but(
         qk_norm=bool(settings.get("use_qk_norm", True)),
         joined_projections=True,
-        block_length=32,
+        block_length=settings.size("block_size", 32),
         dense_layers=settings.size("first_k_dense_replace", 0, least=0),
         experts=settings.size("num_experts"),
         experts_per_token=chosen,

@@ -84,7 +84,7 @@ def sdar(settings: Settings) -> Family:
 
 
 def dllm_qwen2(settings: Settings) -> Family:
-    """No key says whether one of dllm's models is block-causal, so the sampler decides that."""
+    """No key says whether one of dllm's models is block-causal, so `Usage` decides that."""
     return qwen2(settings, causal=False)._replace(sampler="dllm_mdlm")
 
 

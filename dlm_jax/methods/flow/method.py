@@ -96,8 +96,8 @@ class Flow:
     """Keeps what a call learned about the positions that it did not commit.
 
     Attributes:
-        strength: The model is shown this share of the way that a position has moved. Decode with
-            the value that the model was aligned for.
+        strength: The model is shown this share of the way that a position has moved. By default
+            it is the value that the model was aligned for, or else 0.2.
         mixture: Move towards the mean embedding of this many likeliest tokens; 0 for all.
         commit_at: The progress at which a position is committed; above 1 for never.
         edits: How often a position may be pulled back.
@@ -105,7 +105,7 @@ class Flow:
         pace: Gives the step sizes.
     """
 
-    strength: Probability = 0.2
+    strength: Probability | None = None
     mixture: NonNegativeInt = dataclasses.field(default=0, metadata={"static": True})
     commit_at: PositiveFloat = 0.99
     edits: NonNegativeInt = 4
@@ -150,6 +150,7 @@ class WithFlow(Wrapper):
         kept = state[1].kept(seen.masked)
         given = FlowInput(seen, kept, jnp.maximum(left, 1), decision.commit, self.vocab_size)
         moving, arrived, notes = self.flow.advance(given)
+        assert self.flow.strength is not None  # `Sampler.for_model` has filled it in.
         decision = decision._replace(
             commit=decision.commit | arrived,
             embedding_offset=self.flow.strength * moving.offset,

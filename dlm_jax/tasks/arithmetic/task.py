@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from dlm_jax.storage import Json
-from dlm_jax.tasks import numerals
+from dlm_jax.tasks import answers, numerals
 from dlm_jax.tasks.arithmetic import problems
 from dlm_jax.tasks.data.rows import text_of
 from dlm_jax.tasks.data.source import Source
@@ -27,7 +27,8 @@ def examples(source: Source, protocol: Protocol) -> Iterator[Example]:
 
 def sound(fields: Json, text: str) -> Grade:
     """Only the final answer counts, as in GSM8K."""
-    found = re.findall(problems.CLOSING + r"\s*([0-9]+)", numerals.normalise(text))
+    plain = answers.without_markdown(numerals.normalise(text))
+    found = re.findall(problems.CLOSING + r"[\s(\[]*([0-9]+)", plain)
     return graded(found[-1] if found else None, found[-1:] == [fields["answer"]])
 
 

@@ -1,85 +1,96 @@
-"""The limits on a process that runs generated code. The worker loads this file by its path."""
+"""How the kernel confines a process that runs generated code. The worker loads this by its path.
+
+Landlock limits what the process reads and writes, and a seccomp filter which system calls it makes.
+Both bind native code and root, and neither can be undone.
+"""
 
 import contextlib
-import ctypes
+import errno
 import os
-import platform
 import resource
-import struct
+import site
+import socket
 import sys
-from typing import Any
+import sysconfig
+import termios
 
-# By machine: the kernel's name for it, clone, and the calls to refuse. Those start processes or
-# programs, make sockets (io_uring can, too), or signal or trace other processes.
-_SYSTEM_CALLS = {
-    "x86_64": (0xC000003E, 56, (57, 58, 59, 322, 41, 425, 62, 200, 234, 129, 424, 101)),
-    "aarch64": (0xC00000B7, 220, (221, 281, 198, 425, 129, 130, 131, 138, 424, 117)),
-}
-_CLONE3, _CLONE_THREAD, _OTHER_ABI = 435, 0x10000, 0x40000000
-_LOAD, _IF_EQUAL, _IF_ANY_BIT, _RETURN = 0x20, 0x15, 0x45, 0x06
-_ALLOW, _REFUSE, _UNKNOWN = 0x7FFF0000, 0x50000 | 1, 0x50000 | 38
-_SET_SECCOMP, _NO_NEW_PRIVILEGES = 22, 38
-
-_REFUSED_EVENTS = (
-    *("os.exec", "os.fork", "os.kill", "os.posix_spawn", "os.spawn", "os.system", "subprocess."),
-    *("socket.bind", "socket.connect", "socket.sendto", "resource.setrlimit", "resource.prlimit"),
+# These compute, manage the process's own memory and threads, or use files under Landlock's rules.
+# Any other is refused, such as those for sockets, processes and signals.
+_ALLOWED_CALLS = """
+    access alarm arch_prctl brk chdir clock_getres clock_getres_time64 clock_gettime
+    clock_gettime64 clock_nanosleep close close_range copy_file_range creat dup dup2 dup3
+    epoll_create epoll_create1 epoll_ctl epoll_pwait epoll_wait eventfd2 exit exit_group faccessat
+    faccessat2 fadvise64 fchdir fcntl fdatasync flock fstat fstatfs fsync ftruncate futex
+    get_mempolicy getcpu getcwd getdents getdents64 getegid geteuid getgid getitimer getpid getppid
+    getrandom getrlimit getrusage gettid gettimeofday getuid lseek lstat madvise mbind membarrier
+    mkdir mkdirat mmap mprotect mremap msync munmap nanosleep newfstatat pause pipe pipe2
+    poll ppoll pread64 preadv pselect6 pwrite64 pwritev read readlink readlinkat readv rename
+    renameat renameat2 restart_syscall rmdir rseq rt_sigaction rt_sigprocmask rt_sigreturn
+    sched_getaffinity sched_yield select sendfile set_robust_list setitimer sigaltstack stat statfs
+    statx symlink symlinkat sysinfo time times umask uname unlink unlinkat write writev
+"""
+_CLONE_THREAD = 0x10000
+_SYSTEM_FILES = (
+    *("/usr/lib", "/usr/lib64", "/lib", "/lib64", "/usr/local/lib", "/usr/share/zoneinfo"),
+    *("/etc/ld.so.cache", "/etc/localtime", "/dev/urandom", "/sys/devices/system/cpu"),
 )
-_CHANGING_EVENTS = (
-    *("os.chmod", "os.chown", "os.link", "os.mkdir", "os.remove", "os.rename", "os.rmdir"),
-    *("os.symlink", "os.truncate", "shutil.rmtree"),
-)
 
 
-def confine(folder: str, seconds: int, memory: int, output: int) -> None:
-    """Limit this process's resources, and let it write only in `folder`. This cannot be undone."""
+def limit_resources(seconds: int, memory: int, output: int) -> None:
     limits = {"CPU": seconds, "AS": memory, "FSIZE": output, "CORE": 0}
     for name, most in limits.items():
         with contextlib.suppress(ValueError, OSError):  # It is lower already, or macOS lacks it.
             resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (most, most))
+
+
+def confine(folder: str, packages: list[str]) -> None:
+    """Let this process use `folder`, and read Python's and the system's libraries, and no more."""
+    from py_landlock import AccessFs, Landlock
+
+    python = [sysconfig.get_path("stdlib"), os.path.join(sys.base_prefix, "lib")]
+    readable = [*python, *site.getsitepackages(), *packages, *_SYSTEM_FILES]
+    rules = Landlock(
+        strict=False
+    )  # Newer kernels' rules for sockets and signals repeat the filter.
+    for path in filter(os.path.exists, readable):
+        listing = AccessFs.READ_DIR if os.path.isdir(path) else AccessFs(0)
+        rules.add_path_rule(path, access=AccessFs.READ_FILE | listing)
+    rules.add_path_rule(os.devnull, access=AccessFs.READ_FILE | AccessFs.WRITE_FILE)
+    devices = AccessFs.MAKE_CHAR | AccessFs.MAKE_BLOCK | AccessFs.EXECUTE
+    rules.add_path_rule(folder, access=~devices)
+    rules.apply()
     _filter_system_calls()
-    _guard_against_accidents(os.path.realpath(folder))
 
 
 def _filter_system_calls() -> None:
-    """Install a seccomp filter where the system has them. It binds even root and native code."""
-    if sys.platform != "linux" or platform.machine() not in _SYSTEM_CALLS:
-        return
-    architecture, clone, refused = _SYSTEM_CALLS[platform.machine()]
+    import pyseccomp as seccomp
 
-    def answer_if(test: int, value: int, answer: int) -> list[tuple[int, int, int, int]]:
-        return [(test, 0, 1, value), (_RETURN, 0, 0, answer)]
+    calls = seccomp.SyscallFilter(seccomp.ERRNO(errno.EPERM))
 
-    steps = [(_LOAD, 0, 0, 4), (_IF_EQUAL, 1, 0, architecture), (_RETURN, 0, 0, _REFUSE)]
-    steps += [(_LOAD, 0, 0, 0), *answer_if(_IF_ANY_BIT, _OTHER_ABI, _REFUSE)]
-    for number in refused:
-        steps += answer_if(_IF_EQUAL, number, _REFUSE)
+    def add(action: int, names: str, *conditions: object) -> None:
+        for name in names.split():
+            if seccomp.resolve_syscall(seccomp.Arch.NATIVE, name) >= 0:  # Some machines lack some.
+                calls.add_rule(action, name, *conditions)
+
+    def has_bits(argument: int, mask: int, value: int) -> object:
+        return seccomp.Arg(argument, seccomp.MASKED_EQ, mask, value)
+
+    add(seccomp.ALLOW, _ALLOWED_CALLS)
     # Threads are allowed. Only clone's flags can be read here, so the C library is sent back to it.
-    steps += answer_if(_IF_EQUAL, _CLONE3, _UNKNOWN)
-    steps += [(_IF_EQUAL, 1, 0, clone), (_RETURN, 0, 0, _ALLOW), (_LOAD, 0, 0, 16)]
-    steps += [*answer_if(_IF_ANY_BIT, _CLONE_THREAD, _ALLOW), (_RETURN, 0, 0, _REFUSE)]
-
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *step) for step in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    prctl, zero = ctypes.CDLL(None).prctl, ctypes.c_ulong(0)
-    prctl(_NO_NEW_PRIVILEGES, ctypes.c_ulong(1), zero, zero, zero)
-    prctl(_SET_SECCOMP, ctypes.c_ulong(2), program, zero, zero)
-
-
-def _guard_against_accidents(folder: str) -> None:
-    """Refuse by Python's audit events, which work everywhere but do not bind native code."""
-
-    def is_outside(path: Any) -> bool:
-        if not isinstance(path, str | bytes | os.PathLike):
-            return False
-        real = os.path.realpath(os.fsdecode(path))
-        return real != os.devnull and os.path.commonpath([real, folder]) != folder
-
-    def audit(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR):
-            paths = arguments[:1]
-        else:
-            paths = arguments[:2] if event in _CHANGING_EVENTS else ()
-        if event.startswith(_REFUSED_EVENTS) or any(map(is_outside, paths)):
-            raise PermissionError(f"{event} is not allowed here")
-
-    sys.addaudithook(audit)
+    add(seccomp.ALLOW, "clone", has_bits(0, _CLONE_THREAD, _CLONE_THREAD))
+    add(seccomp.ERRNO(errno.ENOSYS), "clone3")
+    # Before Linux 6.2, Landlock let a file that is opened only for reading be truncated.
+    for mask, value in ((os.O_TRUNC, 0), (os.O_ACCMODE, os.O_WRONLY), (os.O_ACCMODE, os.O_RDWR)):
+        add(seccomp.ALLOW, "open", has_bits(1, mask, value))
+        add(seccomp.ALLOW, "openat", has_bits(2, mask, value))
+    add(seccomp.ALLOW, "prlimit64", seccomp.Arg(2, seccomp.EQ, 0))  # It may read limits, not set.
+    for request in (termios.TCGETS, termios.FIONBIO, termios.FIONCLEX, termios.FIOCLEX):
+        add(seccomp.ALLOW, "ioctl", seccomp.Arg(1, seccomp.EQ, request))
+    # asyncio wakes its loop through a pair of connected stream sockets, which reach nothing else.
+    add(seccomp.ALLOW, "socketpair", has_bits(1, 0xF, socket.SOCK_STREAM))
+    add(seccomp.ALLOW, "sendto recvfrom getsockname")
+    # Landlock cannot limit these to the folder. They succeed and do nothing, so that copying works.
+    add(seccomp.ERRNO(0), "chmod fchmod fchmodat")
+    add(seccomp.ERRNO(0), "utimensat", seccomp.Arg(2, seccomp.NE, 0))  # `touch` must see a failure.
+    add(seccomp.ERRNO(errno.ENOTSUP), "listxattr llistxattr flistxattr")
+    calls.load()

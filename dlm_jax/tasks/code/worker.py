@@ -4,6 +4,7 @@ It forks a confined process for each program, so that pytest, which is slow to i
 only once. It imports nothing of this package.
 """
 
+import contextlib
 import gc
 import importlib
 import json
@@ -24,7 +25,7 @@ _OPTIONS = (
     "-p no:cacheprovider -p no:unraisableexception"
 )
 _MAY_DEFINE_TESTS = re.compile(r"def test|\btest\w* =|class Test|TestCase|pytest")
-confine = runpy.run_path(str(Path(__file__).with_name("limits.py")))["confine"]
+_LIMITS = runpy.run_path(str(Path(__file__).with_name("limits.py")))
 
 
 class Outcome:
@@ -81,11 +82,14 @@ def _test(code: str, tests: str, folder: str) -> str:
     return "" if outcome.assertions else "no assertion of the tests ran"
 
 
-def _run(code: str, tests: str, folder: str, limits: dict[str, int]) -> str:
+def _run(code: str, tests: str, folder: str, limits: dict[str, int], is_confined: bool) -> str:
     password = secrets.token_hex(16)  # A program cannot write this verdict by accident.
     tempfile.tempdir = folder
     if _MAY_DEFINE_TESTS.search(tests):
         for name in ("pytest", "pdb", "unittest"):  # pytest imports the other two as it starts.
+            importlib.import_module(name)
+    for name in ("py_landlock", "pyseccomp") * is_confined:
+        with contextlib.suppress(Exception):  # The child meets the error again, and reports it.
             importlib.import_module(name)
     gc.freeze()  # Otherwise the child's garbage collector would copy all of this memory.
     with tempfile.TemporaryFile() as verdicts, tempfile.TemporaryFile() as output:
@@ -96,7 +100,9 @@ def _run(code: str, tests: str, folder: str, limits: dict[str, int]) -> str:
                     os.dup2(file.fileno(), number)
                 os.chdir(folder)
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
-                confine(folder, **limits)
+                _LIMITS["limit_resources"](**limits)
+                if is_confined:
+                    _LIMITS["confine"](folder, sys.argv[1:])
                 verdict = _test(code, tests, folder) or password
             except BaseException as error:  # An early exit is a failure like any other.
                 verdict = _describe(error)

@@ -56,6 +56,13 @@ def read_rows(path: Path, columns: Collection[str] = ()) -> Iterator[Row]:
         raise UserError(f"{path} holds no rows. Check the file.")
 
 
+def is_json(value: Any) -> bool:
+    """Whether a record can store the value. A Parquet file may also hold images, for example."""
+    if isinstance(value, list | dict):
+        return all(map(is_json, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, str | int | float | None)
+
+
 def suffix_of(path: storage.PathLike) -> str:
     return Path(str(path).lower().removesuffix(".gz")).suffix
 

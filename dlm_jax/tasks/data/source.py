@@ -17,6 +17,8 @@ _HUB = re.compile(r"hf://datasets/([\w.-]+/[\w.-]+)(?:@([^/]+))?(?:/(.+))?")
 _ALWAYS_SKIPPED = 10  # So many bad rows, and one more for every ten good ones.
 TABLES = (".parquet", ".jsonl", ".json", ".csv", ".tsv")
 
+WHOLE_ROW = "whole row"
+"""`Source.read` keeps the row under this key, which is no column's name, since it has a space."""
 
 Wording = Literal["published", "ours"]
 
@@ -88,7 +90,7 @@ class Source(NamedTuple):
         for file in files:
             for place, fields in rows.read_rows(file, names):
                 try:
-                    checked = check(rows.mapped(fields, self.fields))
+                    checked = check(fields := rows.mapped(fields, self.fields))
                 except UserError as error:
                     problems.append(f"{place}: {error}")
                     if skipped is None or len(problems) > _ALWAYS_SKIPPED + good // 10:
@@ -96,7 +98,8 @@ class Source(NamedTuple):
                     skipped.append(problems[-1])
                 else:
                     good += 1
-                    yield rows.Row(place, checked)
+                    whole = {key: of for key, of in fields.items() if rows.is_json(of)}
+                    yield rows.Row(place, checked and checked | {WHOLE_ROW: whole})
         if problems and not good:
             raise UserError(problems[0])
 
@@ -123,6 +126,14 @@ def _from_hub(address: str, split: str) -> list[Path]:
     names = [name for name in tables if any(fnmatch.fnmatch(name, of) for of in patterns)]
     if not any(fnmatch.fnmatch(name, pattern or "") for name in names):  # "latest" is not "test".
         names = [name for name in names if re.search(f"(?<![a-z]){split}", name)]
+    # Some repositories keep their original files beside the tables that the hub made of them.
+    if not pattern and (made := [name for name in names if name.startswith(f"data/{split}-")]):
+        names = made
+    suffix = min(map(rows.suffix_of, names), key=TABLES.index, default="")
+    stems = {name.partition(".")[0] for name in names if rows.suffix_of(name) == suffix}
+    names = [
+        of for of in names if rows.suffix_of(of) == suffix or of.partition(".")[0] not in stems
+    ]
     subsets = sorted({str(Path(name).parent) for name in names})
     if not names or (len(subsets) > 1 and not pattern):
         found = f"several subsets ({', '.join(subsets)})" if names else f"no {split} file"

@@ -24,10 +24,19 @@ _UNIT_WORDS = (
     r"square|ways|integers|dollars|mph|inches|ft|hours|km|units|points|feet|minutes|digits|cents"
     r"|degrees|cm|gm|pounds|meters|meals|edges|students|multiples"
 )
+_UNITS = (
+    *("mm|millimet(?:er|re)s?", "cm|centimet(?:er|re)s?", "m|met(?:er|re)s?"),
+    *("km|kilomet(?:er|re)s?", "in|inch(?:es)?", "ft|foot|feet", "yd|yards?", "mi|miles?"),
+    *("mg|milligrams?", "g|gm|grams?", "kg|kilograms?", "lbs?|pounds?", "oz|ounces?"),
+    *("m[lL]|millilit(?:er|re)s?", "L|lit(?:er|re)s?", "s|secs?|seconds?", "mins?|minutes?"),
+    *("h|hrs?|hours?", "days?", "weeks?", "months?", "years?", "cents?", "dollars?"),
+)
 
 
 def same_value(gold: str, answer: str) -> bool:
     """Compare by math-verify, guarding against what it misreads: bases, times and tiny numbers."""
+    if len({_unit(gold), _unit(answer)} - {""}) > 1:
+        return False
     gold, answer = _as_latex(gold), _as_latex(answer)
     if _bare(gold) == _bare(answer):
         return True
@@ -68,6 +77,14 @@ def without_words(answer: str) -> str:
     answer = re.sub(r"\\(?:text|textbf|mbox|overline)\{(.*?)\}", r"\1", answer)
     answer = re.sub(r"\\boxed\{(.*)\}", r"\1", answer).replace("$", "")
     return answer.replace(",", "") if answer.replace(",", "").isdigit() else answer
+
+
+def _unit(answer: str) -> str:
+    """Name the unit of measure after a number, if it is a common one. math-verify drops units."""
+    words = re.sub(r"\\(?:text|mbox|mathrm)|\^\{?[23]|[{}~.$]|\\[ ,]", " ", answer).split()
+    is_written_out = len(words) > 1 and re.search(r"\d", answer)
+    matching = (name for name in _UNITS if is_written_out and re.fullmatch(name, words[-1]))
+    return next(matching, "")
 
 
 def _as_latex(answer: str) -> str:

@@ -101,7 +101,7 @@ def _unboxed_answer(text: str) -> str | None:
     tagged = answers.tagged(text)
     if claims := answers.stated_answers(tagged or text):
         claim = re.split(r"\.(?:\s|$)|,? (?:because|since|which) ", claims[0])[0]
-        return "".join(next(iter(_MATHS.findall(claim)), ())) or claim.strip(" *") or None
+        return _stated_mathematics(claim.strip(" *")) or None
     ending = (tagged or text).strip()
     sentence = re.split(r"\.\s+(?=[A-Z])|\n\n", ending)[-1]
     if maths := _MATHS.findall(sentence):
@@ -112,6 +112,18 @@ def _unboxed_answer(text: str) -> str | None:
         return sentence.removesuffix(".") or None
     is_whole = tagged or ending.endswith(".") or ending[-1].isdigit()
     return numerals.as_text(answers.final_number(sentence)) if is_whole else None
+
+
+def _stated_mathematics(claim: str) -> str:
+    """Read the claim up to the first word outside its mathematics, as in "3$\\sqrt{2}$ metres"."""
+    if not (first := _MATHS.search(claim)):
+        return claim
+    outside = _MATHS.sub(lambda found: " " * len(found[0]), claim)
+    words = [found.span() for found in re.finditer(r"\\?[A-Za-z]{2,}\W?", outside)]
+    start = max((end for _, end in words if end <= first.start()), default=0)
+    end = min((begin for begin, _ in words if begin >= first.end()), default=len(claim))
+    whole = _MATHS.sub(lambda found: "".join(found.groups("")), claim[start:end])
+    return whole.lstrip(" :").rstrip(" ,;:([")
 
 
 def _minerva(fields: Json, text: str) -> Grade:

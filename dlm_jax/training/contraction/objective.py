@@ -34,7 +34,7 @@ _MOST_VALIDATION_STATES = 1024
 class Teacher(Section):
     """The section `teacher` of a config."""
 
-    labels: Literal["contraction", "stable", "final"] = "contraction"
+    labels: Literal["contraction", "stable", "final"] = "stable"
     states: Literal["contracted", "reference", "student", "matching"] = "contracted"
     states_per_prompt: PositiveInt = 64
     student_theta: Probability = 0.8

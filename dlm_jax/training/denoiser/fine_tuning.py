@@ -13,30 +13,30 @@ from pydantic import NonNegativeInt, PositiveInt
 from dlm_jax import hosts, sharding
 from dlm_jax.checkpoints import peft
 from dlm_jax.checkpoints.convert import write_network
-from dlm_jax.checkpoints.model import describe, fingerprints, load_as_stored
+from dlm_jax.checkpoints.identity import layers_checksum
+from dlm_jax.checkpoints.model import base_sums, describe, fingerprints, load_as_stored
 from dlm_jax.decoding.canvas import bucket
-from dlm_jax.errors import UserError
+from dlm_jax.errors import UserError, notify
 from dlm_jax.models import adaptation
 from dlm_jax.models.adaptation import Changes
 from dlm_jax.models.network import Network
 from dlm_jax.storage import Json, digest
-from dlm_jax.tasks.data.rows import as_list, named, text_of
+from dlm_jax.tasks.data.rows import name_of
 from dlm_jax.tasks.data.source import Source
 from dlm_jax.training.config import split_off_validation
-from dlm_jax.training.denoiser import from_causal
+from dlm_jax.training.denoiser import conversations, from_causal
 from dlm_jax.training.denoiser.objective import Corpus, DenoiserConfig, LoRA, Sequences, pack
 from dlm_jax.training.network import stacked
 from dlm_jax.training.trainer import Progress
 
 Pair = tuple[list[int], list[int]]
-_COLUMNS = ("prompt", "response", "question", "answer", "messages")
 
 
 class FineTuningConfig(DenoiserConfig):
     model: str
     """Any that `load` opens. The result keeps its layout and tokenizer."""
     data: str
-    """A file or a hub data set with `prompt` and `response`, or `messages` that end in a reply."""
+    """A file or a hub data set of prompts and responses, of chats, or of plain text."""
     fields: Json = {}
     """Our name for a column, mapped to yours."""
     limit: NonNegativeInt = 0
@@ -78,8 +78,10 @@ class FineTuning:
             )
         most = min(config.length or self.model.max_length, self.model.max_length)
         source = Source(config.data, config.fields, "train")
-        pairs, self._skipped = [], 0
-        for place, row in source.read(source.files(None), _COLUMNS, self._encode):
+        pairs, self._skipped, unused, has_chats = [], 0, set[str](), False
+        for place, row in source.read(source.files(None), conversations.COLUMNS, self._encode):
+            unused |= {*row["unused"]}
+            has_chats |= row["is_chat"]
             if (size := len(row["prompt"]) + len(row["response"])) <= most:
                 self.model.check_length(size, place)
                 pairs.append((row["prompt"], row["response"]))
@@ -92,6 +94,14 @@ class FineTuning:
                 )
             if len(pairs) == config.limit > 0:
                 break
+        if unused := unused - {name_of(str(of).split(".")[0]) for of in config.fields.values()}:
+            notify(
+                f"These fields of {config.data} are not trained on: {', '.join(sorted(unused))}."
+            )
+        usage = self._described.usage.trained_in_blocks(config.block_length)
+        has_template = self._described.tokenizer.has_chat_template
+        self._usage = usage.but({"chat": has_chats or not has_template, "base_layers": ""})
+        self.model = self._usage.applied_to(self.model)
         if len(pairs) < 2:
             raise UserError(f"{config.data} needs two rows that fit: one is for validation.")
         shuffled = [pairs[at] for at in np.random.default_rng(0).permutation(len(pairs))]
@@ -103,10 +113,11 @@ class FineTuning:
         loaded = load_as_stored(self._config.model, dtype, mesh, self._described, spread=True)
         data = digest(json.dumps([self._held_out, self._pairs]))
         read = fingerprints(loaded) | {"data": data}  # Stacking uses up the loaded weights.
+        self._base_layers = layers_checksum(base_sums(loaded))
         network = stacked(loaded.network)
         if self._config.to_diffusion:
             network = from_causal.converted(network, self.model)
-        return network, read
+        return dataclasses.replace(network, config=self._usage.applied_to(network.config)), read
 
     def corpus(self, batch_size: int, folder: Path, progress: Progress) -> Corpus:
         count = len(self._pairs)
@@ -123,47 +134,40 @@ class FineTuning:
         return Corpus(draw, self._batch(self._held_out))
 
     def save(self, folder: Path, network: Network) -> None:
+        described = self._described
         if self._config.to_diffusion:
-            return from_causal.save(folder, network, self._described)
-        write_network(folder, network, self._described.copy_tokenizer, self._described.settings)
+            return from_causal.save(folder, network, described, self._usage)
+        usage = self._usage
+        if described.peft:
+            merged = (*usage.merged_adapters, peft.PeftAdapter(described.peft.path).fingerprint())
+            usage = usage.but({"merged_adapters": merged})
+        write_network(folder, network, described.copy_tokenizer, described.settings, usage)
 
     def save_changes(self, folder: Path, base: Network, changes: Changes) -> None:
         """Save a LoRA as PEFT does or, where that cannot describe the result, merged."""
         lora, described = self._config.lora, self._described
         if not self._saves_adapter:
             with jax.default_matmul_precision("highest"):
-                layers = adaptation.joined(lora.beside(base.weights, changes)["layers"])
+                layers = adaptation.merged(lora.beside(base.weights, changes)["layers"])
             weights = base.weights | {"layers": layers}
             return self.save(folder, dataclasses.replace(base, weights=weights))
         factors, alpha = sharding.to_host(changes), lora.alpha or lora.rank
+        hosts.from_leader(lambda: self._usage.but({"base_layers": self._base_layers}).save(folder))
         hosts.from_leader(
             lambda: peft.save(folder, factors, alpha, described.family, described.base)
         )
 
     def _encode(self, row: Json) -> Json:
-        tokenizer, ends = self._described.tokenizer, list(self.model.end_ids[:1])
-        system = [{"role": "system", "content": row["system"]}] if row.get("system") else []
-        if row.get("messages"):
-            *chat, last = (_message(turn) for turn in system + as_list(row["messages"]))
-            if last["role"] != "assistant" or not chat:
-                raise UserError("a chat must end with the assistant's reply. Correct the row.")
-            chat = [{key: tokenizer.escape(text) for key, text in turn.items()} for turn in chat]
-            prompt, response = tokenizer.encode_chat(chat), last["content"]
-        else:
-            asked = tokenizer.escape(text_of(row, "prompt", "question", may_be_empty=True))
-            response = text_of(row, "response", "completion", "answer")
-            chat = [{"role": "user", "content": asked}] * tokenizer.has_chat_template
-            chat = chat if self._config.chat else []
-            if system and not chat:
-                raise UserError("system needs a chat template. Put its text into the prompt.")
-            opening = [of | {"content": tokenizer.escape(text_of(of, "content"))} for of in system]
-            chat = opening + chat
-            prompt = tokenizer.encode_chat(chat) if chat else tokenizer.encode(asked)
-        if self.model.shifted and not prompt:
-            raise UserError("this model needs a prompt to predict the first token from. Add one.")
-        ends = list(dict.fromkeys([*(tokenizer.turn_end_ids if chat else ()), *ends]))
-        tokens = tokenizer.encode(tokenizer.escape(response), add_special_tokens=False)
-        return {"prompt": prompt, "response": tokens + ends}
+        found = conversations.encode(row, self._described.tokenizer, self._config.chat)
+        if self.model.shifted and not found["prompt"]:
+            if "text" not in row:
+                raise UserError(
+                    "this model needs a prompt to predict the first token from. Add one."
+                )
+            found["prompt"] = list(self.model.end_ids[:1])  # It separates documents.
+        ends = self._described.tokenizer.turn_end_ids * found["is_chat"]
+        found["response"] += [id_ for id_ in self.model.end_ids[:1] if id_ not in ends]
+        return found
 
     def _batch(self, pairs: list[Pair]) -> Sequences:
         """A diffusion model learns to pad with end tokens: that is how it ends an answer early."""
@@ -175,10 +179,3 @@ class FineTuning:
 
 def _size(pair: Pair) -> int:
     return len(pair[0]) + len(pair[1])
-
-
-def _message(turn: object) -> dict[str, str]:
-    if not isinstance(turn, dict):
-        raise UserError(f"a message has a role and content, unlike {turn!r:.40}. Correct the row.")
-    fields = named(turn)
-    return {"role": text_of(fields, "role").strip().lower(), "content": text_of(fields, "content")}

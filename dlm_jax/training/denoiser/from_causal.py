@@ -16,6 +16,7 @@ from dlm_jax import storage
 from dlm_jax.checkpoints import families
 from dlm_jax.checkpoints.convert import write_network
 from dlm_jax.checkpoints.model import Description
+from dlm_jax.checkpoints.usage import Usage
 from dlm_jax.errors import UserError
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.network import Network, weight_specs
@@ -52,7 +53,7 @@ def converted(causal: Network, target: ModelConfig) -> Network:
     return dataclasses.replace(causal, weights=causal.weights | {"shared": shared}, config=config)
 
 
-def save(folder: Path, network: Network, causal: Description) -> None:
+def save(folder: Path, network: Network, causal: Description, usage: Usage) -> None:
     """No config.json of `transformers` describes such a model, so it is saved as one of ours."""
 
     def write_tokenizer(destination: Path) -> None:
@@ -63,4 +64,4 @@ def save(folder: Path, network: Network, causal: Description) -> None:
             for path in Path(local).iterdir():
                 storage.write_bytes(destination / path.name, path.read_bytes())
 
-    write_network(folder, network, write_tokenizer, families.native_settings(network.config))
+    write_network(folder, network, write_tokenizer, families.native_settings(network.config), usage)

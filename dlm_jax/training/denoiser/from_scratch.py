@@ -13,6 +13,7 @@ from dlm_jax import storage
 from dlm_jax.checkpoints import families
 from dlm_jax.checkpoints.convert import write_network
 from dlm_jax.checkpoints.model import Description
+from dlm_jax.checkpoints.usage import Usage
 from dlm_jax.errors import UserError
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.network import Network, weight_specs
@@ -68,7 +69,7 @@ class FromScratchConfig(DenoiserConfig):
 
 
 class FromScratch:
-    def __init__(self, shape: Shape, data: TestBed) -> None:
+    def __init__(self, shape: Shape, data: TestBed, block_length: int = 0) -> None:
         self.data, self.length, self._vocabulary = data, data.length, data.vocabulary
         self.corpus = data.corpus
         if shape.width % shape.heads:
@@ -86,6 +87,7 @@ class FromScratch:
             mask_id=self._vocabulary.mask_id,
             end_ids=self._vocabulary.end_ids,
         )
+        self.model = Usage().trained_in_blocks(block_length).applied_to(self.model)
         self.model.check()
 
     @property

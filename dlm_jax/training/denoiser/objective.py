@@ -102,13 +102,8 @@ def losses(
     network = TrainingNetwork.of(like, weights, training.dtype, training.rematerialize)
     tokens, masked, config = jnp.asarray(batch.tokens), jnp.asarray(batch.masked), network.config
     live = jnp.ones(tokens.shape, bool) if batch.live is None else jnp.array(batch.live)
-    blocks = None
-    if training.block_length:  # The grid is where the model's own sampler will put it.
-        first = 0 if config.block_length else batch.response_start[:, None]  # type: ignore[index]
-        blocks = jnp.broadcast_to(
-            (jnp.arange(live.shape[1]) - first) // training.block_length, live.shape
-        )
-    hidden = network.denoise(tokens, masked, live, blocks=blocks)
+    start = 0 if batch.response_start is None else jnp.asarray(batch.response_start)[:, None]
+    hidden = network.denoise(tokens, masked, live, response_start=start)
     if config.shifted:
         hidden = jnp.concatenate([hidden[:, :1], hidden[:, :-1]], axis=1)
     errors = cross_entropy(network.head(hidden), tokens)

@@ -9,7 +9,6 @@ from jax.sharding import Mesh
 
 from dlm_jax import hosts, sharding
 from dlm_jax.checkpoints.locate import PEFT_CONFIG
-from dlm_jax.errors import UserError
 from dlm_jax.models.fused_attention import choose_kernel
 from dlm_jax.storage import Json
 from dlm_jax.training import trainer
@@ -25,8 +24,6 @@ class DenoiserRecipe:
     def __init__(self, config: DenoiserConfig, subject: FineTuning | FromScratch) -> None:
         """The `subject` gives the first weights and the data, and saves the result."""
         self.config, self.subject, self.model = config, subject, subject.model
-        if config.block_length and (self.model.shifted or self.model.position_groups):
-            raise UserError("This model cannot be trained block by block. Leave out block_length.")
 
     def start(self, mesh: Mesh) -> Json:
         """Make or load the first weights, and return the fingerprints of what was read."""

@@ -14,7 +14,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
 from dlm_jax.decoding import loop, predict
-from dlm_jax.decoding.canvas import BlockCausal, Layout, new_canvas
+from dlm_jax.decoding.canvas import Layout, new_canvas
 from dlm_jax.decoding.decoder import Decoder
 from dlm_jax.decoding.method import Decision, Needs, Observation, Wrapper
 from dlm_jax.decoding.rule import FromRule
@@ -24,7 +24,7 @@ from dlm_jax.methods.budget import WithinBudget
 from dlm_jax.methods.flow.method import WithFlow
 from dlm_jax.models import adaptation
 from dlm_jax.models.adaptation import Changes
-from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.config import USUAL_FLOW_STRENGTH, ModelConfig
 from dlm_jax.models.network import Network
 from dlm_jax.models.weights import Weights
 from dlm_jax.training.denoiser.objective import Sequences, corrupt
@@ -49,6 +49,8 @@ def batch_of(
 ) -> AlignmentBatch:
     """Earlier blocks are clean and later ones masked. No block beyond the answer's end is drawn."""
     alignment, block_length = config.alignment, config.block_length or model.block_length
+    if model.block_length and model.block_causal == "from_response":
+        clean = _with_responses_on_grid(clean, block_length)
     tokens, to_learn = np.asarray(clean.tokens, np.int32), np.asarray(clean.masked)
     columns, start = np.arange(tokens.shape[1]), np.zeros((len(tokens), 1), np.int32)
     if block_length:
@@ -64,6 +66,18 @@ def batch_of(
     live = np.ones_like(to_learn) if clean.live is None else clean.live
     steps = rng.choice(np.array(alignment.block_steps, np.int32), (len(tokens), 1))
     return AlignmentBatch(tokens, masked, live, block, steps)
+
+
+def _with_responses_on_grid(clean: Sequences, block_length: int) -> Sequences:
+    """Pad each row on the left, so that its response begins where a block does."""
+    live = np.ones_like(clean.masked) if clean.live is None else clean.live
+    shifts = -np.argmax(clean.masked, -1) % block_length
+
+    def shifted(rows: np.ndarray | Array) -> np.ndarray:
+        pairs = zip(rows, shifts, strict=True)
+        return np.stack([np.pad(row, (shift, block_length - shift)) for row, shift in pairs])
+
+    return Sequences(shifted(clean.tokens), shifted(clean.masked), shifted(live))
 
 
 class Figures(NamedTuple):
@@ -97,10 +111,10 @@ def figures(
     tokens = jnp.where(masked, like.config.mask_id or 0, truth)
     canvas = new_canvas(tokens, live, masked, np.zeros((len(truth), 2), np.uint32))
     canvas = jax.tree.map(jnp.asarray, canvas._replace(block_start=block[:, 0], script=truth))
-    grid: BlockCausal | None = "from_prompt" if like.config.block_length else None
+    grid = like.config.block_causal if like.config.block_length else None
     layout = Layout(0, truth.shape[1], 0, block.shape[1], 0, grid)
 
-    rule, flow = flow_of(config.flow)
+    rule, flow = flow_of({"strength": USUAL_FLOW_STRENGTH} | config.flow)
     budgeted = WithinBudget(FromRule(rule, like.config), steps, config.alignment.quota)
     method = EndBlocks(WithFlow(budgeted, flow, like.config.vocab_size))
     decoder = Decoder(_RevealTruth(method, network, config.alignment.states == "true_path"))

@@ -144,7 +144,3 @@ def padded_rows(mesh: Mesh, rows: int) -> int:
     """Return the smallest batch of at least `rows` that splits evenly over the mesh."""
     shards: int = mesh.shape["data"]
     return shards * math.ceil(rows / shards)
-
-
-def platform_of(mesh: Mesh) -> str:
-    return str(mesh.devices.flat[0].platform)

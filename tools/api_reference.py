@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import dlm_jax
+from dlm_jax.decoding import decoder
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 # Each section holds the names that are defined under these packages.
@@ -24,8 +25,26 @@ _SECTIONS = {
     "Writing a rule": ("decoding",),
     "Errors": ("errors",),
 }
+_PACKAGES = {"Static": "decoding", "PerRequest": "decoding"}
 # Other parts of the library call these methods, but users are not promised them.
-_INTERNAL = ("arranged", "decoder", "check_fits", "for_model", "slowest", "advance", "in_block")
+_INTERNAL = (
+    "arranged",
+    "decoder",
+    "check_fits",
+    "for_model",
+    "slowest",
+    "advance",
+    "add",
+    "of",
+    "showing",
+    "for_rule",
+    "with_block",
+    "inner_rules",
+    "is_writable",
+    "texts",
+    "source",
+    "asked",
+)
 
 
 def page() -> str:
@@ -33,7 +52,9 @@ def page() -> str:
     exported = {name: getattr(dlm_jax, name) for name in names}
     sections: dict[str, list[str]] = {title: [] for title in _SECTIONS}
     for name, value in exported.items():
-        package = (inspect.getmodule(value) or dlm_jax).__name__.split(".")[1]
+        package = (
+            _PACKAGES.get(name) or (inspect.getmodule(value) or dlm_jax).__name__.split(".")[1]
+        )
         sections[next(title for title, own in _SECTIONS.items() if package in own)].append(name)
     blocks = [
         "# API reference",
@@ -52,12 +73,24 @@ def page() -> str:
 
 
 def _entry(name: str, value: Any) -> Iterator[str]:
+    if name in _PACKAGES:  # An annotation is described by the text that follows its assignment.
+        body = ast.parse(inspect.getsource(decoder)).body
+        pairs = ((ast.unparse(of), following) for of, following in itertools.pairwise(body))
+        yield next(
+            ast.literal_eval(of.value)
+            for line, of in pairs
+            if line.startswith(f"{name} =") and isinstance(of, ast.Expr)
+        )
+        return
     tree = ast.parse(textwrap.dedent(inspect.getsource(value)))
     node: Any = tree if inspect.ismodule(value) else tree.body[0]
     fields = [of for of in node.body if isinstance(of, ast.AnnAssign) and _is_public(of.target)]
     if isinstance(node, ast.FunctionDef):
         yield _code(name, _parameters(node))
-    elif fields and not inspect.ismodule(value):
+    elif name == "Engine":
+        (init,) = (of for of in node.body if getattr(of, "name", "") == "__init__")
+        yield _code(name, _parameters(init))
+    elif name not in ("Observation", "Canvas") and fields and not inspect.ismodule(value):
         yield _code(name, list(_fields(value, fields)))
     yield _markdown(ast.get_docstring(node) or "")
     if not isinstance(node, ast.FunctionDef):
@@ -74,7 +107,11 @@ def _members(node: ast.ClassDef | ast.Module) -> Iterator[str]:
             if isinstance(member, ast.FunctionDef) and not is_property:
                 name += f"({', '.join(_parameters(member))})"
             text = text or ("" if isinstance(node, ast.Module) else None)
-        elif isinstance(member, ast.AnnAssign) and isinstance(following, ast.Expr):
+        elif (
+            isinstance(member, ast.AnnAssign)
+            and isinstance(following, ast.Expr)
+            and _is_public(member.target)
+        ):
             name, text = ast.unparse(member.target), ast.literal_eval(following.value)
         if text is not None:
             yield f"- `{name}`" + f": {' '.join(text.split())}" * bool(text)

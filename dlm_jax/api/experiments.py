@@ -22,6 +22,23 @@ from dlm_jax.training.trainer import read_metrics
 Config: TypeAlias = storage.PathLike | ConfigDict | Mapping[str, Any]
 
 
+class Settings(dict[str, Any]):
+    """A row's settings. Unlike a plain dict they can be hashed and sorted, as pandas needs."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset((key, str(value)) for key, value in self._items()))
+
+    def __lt__(self, other: "Settings") -> bool:
+        return self._items() < other._items()
+
+    def _items(self) -> list[tuple[str, tuple[float, str]]]:
+        """Numbers sort by their value, and all else by its text."""
+        return sorted(
+            (key, (float(of), "") if isinstance(of, int | float) else (0.0, str(of)))
+            for key, of in self.items()
+        )
+
+
 @dataclasses.dataclass(frozen=True)
 class Run:
     """The results of a finished run. In a notebook it is shown as its table.
@@ -39,12 +56,14 @@ class Run:
 
     @functools.cached_property
     def records(self) -> list[Json]:
-        """A dict for each example and setting, as in records.jsonl. They are read on first use."""
+        """A dict for each example and setting, as in records.jsonl."""
         found = []
         for run in self._runs:
             label = {"run": str(run)} if len(self._runs) > 1 else {}
             scored = store.read_records(run, *store.read_summary(run))
-            found += [label | record for own in scored for record in own.records]
+            for own in scored:
+                settings = {"settings": Settings(own.row["settings"])}
+                found += [label | record | settings for record in own.records]
         return found
 
     def _repr_markdown_(self) -> str:
@@ -79,7 +98,10 @@ def run(config: Config, out: storage.PathLike | None = None, **overrides: Any) -
         raise UserError("This is a training config. Give it to dlm_jax.train.")
     folder = carry_out(values, name, place)
     rows, table = hosts.from_leader(lambda: _write_report([folder], folder))
-    return Run(folder, rows, table, (storage.absolute(folder),))
+    result = Run(folder, rows, table, (storage.absolute(folder),))
+    if hosts.is_leader():  # They are read now, because the next run may write other records there.
+        _ = result.records
+    return result
 
 
 def train(config: Config, out: storage.PathLike | None = None, **overrides: Any) -> Training:
@@ -126,6 +148,7 @@ def _write_report(runs: list[Path], out: Path, against: str = "") -> tuple[list[
     results = read_runs(runs, against)
     files.write(results, runs, out)
     rows = [{key: of for key, of in row.items() if key not in RECORDS} for row in results.rows]
+    rows = [row | {"settings": Settings(row["settings"])} for row in rows]
     return rows, formats.markdown(results)
 
 

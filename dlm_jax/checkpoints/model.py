@@ -24,9 +24,9 @@ from dlm_jax.checkpoints.safetensors_files import SafetensorsFiles
 from dlm_jax.checkpoints.tensors import Tensors, check_tensors
 from dlm_jax.checkpoints.tokenizer import Tokenizer
 from dlm_jax.errors import UserError, require_choice
+from dlm_jax.models import devices
 from dlm_jax.models.arrangement import arrange
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.fused_attention import choose_kernel
 from dlm_jax.models.network import Network, weight_specs
 from dlm_jax.models.weights import Weights, dtype_of
 
@@ -146,7 +146,7 @@ def load_as_stored(
         dtype = "bfloat16" if stored == {named or "bfloat16"} == {"bfloat16"} else "float32"
     config = dataclasses.replace(description.config, tied_head=family.config.tied_head)
     weights = _stream_weights(tensors, family, mesh, dtype, spread)
-    network = Network(weights, config, mesh, choose_kernel(config, mesh, dtype))
+    network = Network(weights, config, devices.choose(mesh, config, dtype))
     origin = Origin(description, family, lora.fingerprint() if lora else "")
     model = Model(str(source), network, description.tokenizer, origin)
     if lora:
@@ -209,6 +209,12 @@ def fingerprints(model: Model, role: str = "model") -> dict[str, str]:
     return {role: fingerprint(model), WEIGHTS_OF + role: identity.digest(content)} | commits
 
 
+def fingerprint_as_it_is(model: Model) -> str:
+    """Identify a model from `load`, whatever has been done to its weights since."""
+    sums = [TensorSums.of(weight).exact for weight in jax.tree.leaves(model.network.weights)]
+    return identity.digest([vars(model.config), sums, model.tokenizer.checksums])
+
+
 def fingerprint(model: Model) -> str:
     """Return the weaker fingerprint of version 0.1.0, which its folders need in order to resume."""
     assert model.origin is not None
@@ -267,4 +273,5 @@ def _stream_weights(
 @jax.jit
 def _logits(network: Network, tokens: Int[Array, "batch length"], live: Array) -> Array:
     with network.exact_products():
-        return network.head(network.forward(network.embed(tokens), network.slots(tokens, live))[0])
+        hidden, _ = network.forward(network.embed(tokens), network.metadata(tokens, live))
+        return network.head(hidden)

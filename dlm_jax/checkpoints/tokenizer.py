@@ -88,6 +88,14 @@ class Tokenizer:
         """What the tokenizer puts after every text, such as [SEP]."""
         return self.encode("")[len(self.opening_ids) :]
 
+    @functools.cached_property
+    def newline_ids(self) -> tuple[int, ...]:
+        """The token that is a line break, if there is one."""
+        with contextlib.suppress(UserError):
+            tokens = self.encode("\n", add_special_tokens=False)
+            return tuple(token for token in tokens if self.decode([token]) == "\n")
+        return ()
+
     def save_with_mask(self, folder: Path, token: str) -> None:
         """Write the tokenizer's files to a local folder, with `token` added as its mask."""
         extended = copy.deepcopy(self._backend)

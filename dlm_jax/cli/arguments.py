@@ -71,6 +71,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     grade.add_argument("run", help="a folder that `dlm run` wrote")
     grade.add_argument("--protocol", help="use its end rule, stop strings and extractor")
     grade.add_argument("--extractor", help="such as sound")
+    grade.add_argument("--grader", metavar="FILE.py[:NAME]", help="a function of your own")
     grade.add_argument("--allow-code", action="store_true", help="run the model's programs")
     grade.add_argument("--out", metavar="FOLDER", help="for the regraded copy; default: beside it")
 

@@ -11,10 +11,11 @@ from dlm_jax.cli import live_view
 from dlm_jax.cli.chat_history import History
 from dlm_jax.cli.generate import described_by, settings_from
 from dlm_jax.errors import UserError, notify, printable, require_integer
-from dlm_jax.inference.generation import read_row, start
+from dlm_jax.inference.engine import Engine
 from dlm_jax.inference.registry import make_sampler
 from dlm_jax.inference.request import Request
-from dlm_jax.reports.results import describe_settings
+from dlm_jax.inference.results import unless_diverged
+from dlm_jax.runs.store import describe_settings
 from dlm_jax.tasks.data.chats import Chat
 
 _HELP = "/undo takes back a turn, /reset starts again, and /exit or Ctrl-D leaves."
@@ -75,11 +76,12 @@ def _reply(model: Model, described: Description, chat: Chat, arguments: argparse
     tokenizer = model.tokenizer
     request = Request(len(chat.messages), tokenizer.encode_chat(chat.messages, **chat.options))
     sampler = make_sampler(*settings_from(arguments, described, request.prompt, False))
-    engine = start(model, [request], sampler, arguments.seed)
-    rows = live_view.watch(engine, tokenizer) if sys.stdout.isatty() else []
-    while not rows:
-        rows = engine.step()
-    result = read_row(model, request, rows[0])
+    engine = Engine(model, expects_more=False)
+    engine.add(request, sampler, arguments.seed)
+    finished = live_view.watch(engine, tokenizer) if sys.stdout.isatty() else []
+    while not finished:
+        finished = engine.step()
+    result = unless_diverged(finished[0][1])
     if result.finish_reason == "length":
         notify(f"The reply filled all its {sampler.length} positions. --length allows more.")
     return result.text

@@ -14,14 +14,15 @@ from dlm_jax.cli import live_view
 from dlm_jax.cli.prompt_files import Written, read_chat, read_prompts
 from dlm_jax.errors import UserError, notify, printable, require_choice, require_integer
 from dlm_jax.inference.defaults import with_defaults
-from dlm_jax.inference.generation import Generation, read_row, start
+from dlm_jax.inference.engine import Engine
 from dlm_jax.inference.history import history_of
 from dlm_jax.inference.registry import make_sampler
 from dlm_jax.inference.request import Request
+from dlm_jax.inference.results import Generation, unless_diverged
 from dlm_jax.inference.sampler import ON_CAUSAL_MODELS, Sampler
 from dlm_jax.methods.templates.files import read_templates
 from dlm_jax.methods.templates.syntax import Template, one_each
-from dlm_jax.reports.results import describe_settings
+from dlm_jax.runs.store import describe_settings
 from dlm_jax.storage import Json
 from dlm_jax.tasks.data.chats import Chat
 
@@ -38,6 +39,8 @@ _SETTINGS = (
 )
 _USUAL_LENGTH, _USUAL_BLOCK_LENGTH = 128, 32
 _MOST_HISTORIES = 100
+# The first two vary with the batch, and only Python's functions fill in the rest.
+_NOT_PRINTED = ("confidence", "seconds", "trace", "done", "masked", "notes", "noted_calls")
 
 
 def generate(arguments: argparse.Namespace) -> None:
@@ -76,10 +79,11 @@ def generate(arguments: argparse.Namespace) -> None:
 
     waiting: dict[int, Generation] = {}
     printed, histories = 0, []
-    engine = start(model, requests, own_samplers, arguments.seed, arguments.batch_size)
-    while not engine.is_finished:
-        for row in live_view.watch(engine, tokenizer) if is_live else engine.step():
-            waiting[int(row.number)] = read_row(model, requests[row.number], row)
+    engine = Engine(model, arguments.batch_size, expects_more=False)
+    for request, sampler in zip(requests, own_samplers, strict=True):
+        engine.add(request, sampler, arguments.seed)
+    for finished in [live_view.watch(engine, tokenizer)] if is_live else engine.drain():
+        waiting |= {ticket: unless_diverged(result) for ticket, result in finished}
         while printed in waiting:  # Results are printed in input order, each as soon as it can be.
             result = waiting.pop(printed)
             if (arguments.replay or arguments.order) and printed < _MOST_HISTORIES:
@@ -89,9 +93,7 @@ def generate(arguments: argparse.Namespace) -> None:
                 result = dataclasses.replace(result, text=result.spans[arguments.span])
             asked = written[printed // len(samples)]
             record: Json = {"prompt": asked if isinstance(asked, str) else asked.messages}
-            record |= dataclasses.asdict(result)
-            del record["confidence"]  # Unlike the rest, it varies with the batch, by rounding.
-            del record["trace"], record["done"], record["masked"]  # Only Python fills these in.
+            record |= {name: of for name, of in vars(result).items() if name not in _NOT_PRINTED}
             print(json.dumps(record) if as_json else _as_text(result, len(requests)), flush=True)
             printed += 1
     if histories:

@@ -1,6 +1,7 @@
 """`dlm report` and `dlm grade`, which work on finished runs and need no model."""
 
 import argparse
+import itertools
 import sys
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from dlm_jax import storage
 from dlm_jax.errors import UserError, notify, printable
 from dlm_jax.reports import files, tables
 from dlm_jax.reports.results import Results, read_runs
-from dlm_jax.runs import regrade, store
+from dlm_jax.runs import config_files, regrade, store
 
 _LABEL_WIDTH = 20
 
@@ -70,13 +71,18 @@ def grade(arguments: argparse.Namespace) -> None:
     run = storage.as_path(arguments.run)
     protocol, extractor = arguments.protocol or "", arguments.extractor or ""
     _, rows = store.read_summary(run)
-    if protocol or extractor or arguments.out:
+    grader = config_files.function_in(arguments.grader) if arguments.grader else None
+    if protocol or extractor or grader or arguments.out:
         beside = storage.absolute(run)
-        name = "-".join(filter(None, [beside.name, protocol, extractor]))
-        out = storage.as_path(arguments.out) if arguments.out else beside.with_name(name)
-        regrade.regrade(run, out, protocol, extractor, arguments.allow_code)
+        name = "-".join(filter(None, [beside.name, protocol, extractor, "regraded" * bool(grader)]))
+        names = (name + f"-{number}" * (number > 1) for number in itertools.count(1))
+        free = next(filter(storage.is_vacant, map(beside.with_name, names)))
+        out = storage.as_path(arguments.out) if arguments.out else free
+        regrade.regrade(run, out, protocol, extractor, arguments.allow_code, grader)
     elif all(row["accuracy"] is not None for row in rows):
-        raise UserError(f"{run} is graded. To regrade it, give --protocol, --extractor or --out.")
+        raise UserError(
+            f"{run} is graded. To regrade it, give --grader, --protocol or --extractor."
+        )
     elif not arguments.allow_code:
         raise UserError("What is left to grade is the model's code. Add --allow-code to run it.")
     else:

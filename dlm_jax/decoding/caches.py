@@ -1,22 +1,23 @@
 """A cache policy says which kinds of network call exist, and which kind each row needs next.
 
-Every call runs a window of columns. The window may attend to stored keys and values, and may store
-its own. A row's stored keys are kept in such an order that those a call may see always come first.
+A cached call runs a window of columns. It stores their keys at their positions in the row's cache,
+and then attends to the cache from its start.
 """
 
 import dataclasses
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Int
 
 from dlm_jax.decoding.canvas import Canvas, Layout, Rows
-from dlm_jax.models.layers import Columns, take
+from dlm_jax.models.metadata import take
 from dlm_jax.models.network import Network
 
 PerRow = Int[Array, " batch"]
-Tags = Int[Array, "batch length"]
-"""What a policy records of the text behind each row of the cache."""
+Tags = Int[Array, "batch _"]
+"""What a policy records about each row of the cache."""
 
 NO_TAG = -1
 
@@ -31,88 +32,92 @@ class Call(NamedTuple):
     widths: tuple[int, ...]
     """The window begins at `start`. The narrowest width that reaches every row's `end` is run."""
     processed: PerRow
-    """How many tokens it runs for each row."""
-    stored: PerRow | None = None
-    """How many of the stored keys it attends to. A full pass has None."""
-    stores: bool = False
-    alone: bool = False
-    """Whether it is made for one row of each data shard, which is enough to keep a device busy."""
+    """How many tokens it counts as, for each row."""
+    visible: PerRow | None = None
+    """It attends to the columns before this one. A call without a cache has None."""
+    rows: int = 0
+    """If positive, it runs only so many rows of each data shard, which keep a device busy."""
     decides: Rows | bool = True
     """False for the rows whose window ends before their block, and so only fills the cache."""
     tags: Tags | None = None
-    """The tags after the call."""
+    """The tags after the call, if it changes them."""
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class CachePolicy:
-    """This base policy stores nothing. Methods never see a policy, and each is compiled apart."""
+    """This base policy stores nothing. Rules never see a policy, and each is compiled apart."""
 
     stores = False
 
-    def calls(self, network: Network, layout: Layout, canvas: Canvas, tags: Any) -> list[Call]:
-        """The widest come first. A call for the whole batch also serves those after it."""
-        start = jnp.zeros(len(canvas.tokens), int)
-        whole = start, start + layout.length, (layout.length,), jnp.sum(canvas.live, -1)
-        return [Call(jnp.asarray(canvas.unfinished), *whole)]
+    def calls(
+        self, network: Network, layout: Layout, canvas: Canvas, tags: Any, block: int
+    ) -> list[Call]:
+        """The widest come first. A call for the whole batch also serves those after it.
 
-    def order(self, network: Network, layout: Layout, canvas: Canvas) -> Columns:
-        """The column whose keys lie at each place of a row's cache."""
-        return _first(canvas)[:, None] + jnp.arange(layout.length)
+        `block` is the length of the longest block.
+        """
+        start = jnp.zeros_like(canvas.nfe)
+        processed = canvas.live.sum(-1)
+        return [Call(canvas.unfinished, start, start + layout.length, (layout.length,), processed)]
 
-    def source(self, layout: Layout, row: Canvas, tags: Tags, slot: PerRow) -> PerRow:
-        """The slot of its data shard from whose cache a row's lone call starts."""
-        return slot
+    def tag_count(self, layout: Layout) -> int:
+        return 1
+
+    def source(self, layout: Layout, rows: Canvas, tags: Tags, slots: PerRow) -> PerRow:
+        """For some rows of a data shard, the slots whose caches their call starts from."""
+        return slots
 
 
+@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class PrefixCache(CachePolicy):
     """A block's first call is a full pass, and its later calls run from the block on (Fast-dLLM).
 
     Only every `refresh_every`-th block runs the prompt again. The others run the whole response.
+    A row's tag is the number of the block that last refreshed it.
     """
 
     refresh_every: int = 1
     stores = True
 
-    def calls(self, network: Network, layout: Layout, canvas: Canvas, tags: Any) -> list[Call]:
-        (full,), shift = super().calls(network, layout, canvas, tags), int(network.config.shifted)
-        is_stale = full.due & canvas.starts_afresh
-        is_turn = canvas.blocks_done % self.refresh_every == 0
-        calls = [full._replace(due=is_stale & is_turn, stores=True, alone=True)]
-        if self.refresh_every > 1:
-            first = layout.block_start(layout.first_mask)
-            response = _window(
-                canvas, full.start + first, full.end, (layout.length - first,), shift
-            )
-            calls.append(response._replace(due=is_stale & ~is_turn, stores=True, alone=True))
-        return [*calls, self._later_call(layout, canvas, shift)._replace(due=full.due & ~is_stale)]
+    def calls(
+        self, network: Network, layout: Layout, canvas: Canvas, tags: Any, block: int
+    ) -> list[Call]:
+        shift, is_empty = int(network.config.shifted), tags[:, 0] == NO_TAG
+        is_stale = canvas.unfinished & (canvas.starts_afresh | is_empty)
+        number = jnp.where((canvas.nfe == 0) | is_empty, 0, tags[:, 0] + (canvas.block_step == 0))
+        is_turn = number % self.refresh_every == 0
 
-    def _later_call(self, layout: Layout, canvas: Canvas, shift: int) -> Call:
+        def refresh(due: Rows, first: int, shift: int) -> Call:
+            start = jnp.full_like(canvas.nfe, first)
+            call = _window(canvas, start, _end(canvas), (layout.length - first,), shift)
+            return call._replace(due=due, rows=1, tags=number[:, None])
+
+        calls = [refresh(is_stale & is_turn, 0, 0)]
+        if self.refresh_every > 1:
+            calls.append(refresh(is_stale & ~is_turn, layout.block_start(layout.first_mask), shift))
+        later = self._later_call(layout, canvas, block, shift)
+        return [*calls, later._replace(due=canvas.unfinished & ~is_stale)]
+
+    def _later_call(self, layout: Layout, canvas: Canvas, block: int, shift: int) -> Call:
         """The window shrinks block by block. Each width is compiled, so there are at most four."""
         span = layout.length - layout.block_start(layout.first_mask)
         stride = layout.block_length * -(-span // (4 * layout.block_length))
-        start, end = jnp.asarray(canvas.block_start), _first(canvas) + canvas.live.sum(-1)
-        return _window(canvas, start, end, tuple(range(stride, span + stride, stride)), shift)
+        widths = tuple(range(stride, span + stride, stride))
+        return _window(canvas, canvas.block_start, _end(canvas), widths, shift)
 
 
-@dataclasses.dataclass(frozen=True)
+@jax.tree_util.register_static
 class DualCache(PrefixCache):
     """The later calls run only the block, and also read the keys that follow it (Fast-dLLM)."""
 
-    def _later_call(self, layout: Layout, canvas: Canvas, shift: int) -> Call:
-        start = jnp.asarray(canvas.block_start)
-        call = _window(canvas, start, start + layout.block_length, (layout.block_length,), shift)
-        return call._replace(stored=canvas.live.sum(-1) - _count(canvas, call.start, call.end))
-
-    def order(self, network: Network, layout: Layout, canvas: Canvas) -> Columns:
-        """The block's own keys are left out, because every call computes them anew."""
-        columns = super().order(network, layout, canvas)
-        call = self._later_call(layout, canvas, int(network.config.shifted))
-        gap = jnp.maximum(call.start[:, None], columns[:, :1])
-        return columns + (columns >= gap) * (call.end[:, None] - gap)
+    def _later_call(self, layout: Layout, canvas: Canvas, block: int, shift: int) -> Call:
+        widths = tuple(sorted({layout.block_length, block}))
+        return _window(canvas, canvas.block_start, canvas.block_end, widths, shift)
 
 
-@dataclasses.dataclass(frozen=True)
+@jax.tree_util.register_static
 class AppendOnlyCache(CachePolicy):
     """The exact cache of causal and block-causal models, whose earlier blocks never change.
 
@@ -122,51 +127,58 @@ class AppendOnlyCache(CachePolicy):
 
     stores = True
 
-    def calls(self, network: Network, layout: Layout, canvas: Canvas, tags: Any) -> list[Call]:
-        block, shift = layout.block_length, int(network.config.shifted)
-        own, first = _tags(layout, canvas), _first(canvas)
+    def calls(
+        self, network: Network, layout: Layout, canvas: Canvas, tags: Any, block: int
+    ) -> list[Call]:
+        shift, own, first = int(network.config.shifted), _tags(layout, canvas), _first(canvas)
         start = jnp.minimum(first + _common_length(own, tags), canvas.block_start - shift)
         start = jnp.maximum(layout.block_start(start), first)
-        end = jnp.asarray(canvas.block_start + block - shift)
+        end = canvas.block_end - shift
 
-        def call(narrower: int, width: int) -> Call:
+        def call(due: Rows, width: int) -> Call:
             reach = jnp.minimum(layout.block_start(start + width), end)
-            is_stored = jnp.arange(layout.length) < (reach - first)[:, None]
-            is_stored &= jnp.arange(layout.length) < (canvas.block_start - first)[:, None]
+            final = jnp.minimum(reach, canvas.block_start)  # The keys before this column stay true.
             return Call(
-                canvas.unfinished & (end - start > narrower),
-                *(start, end, (width,), _count(canvas, start, reach), start - first),
-                stores=True,
+                due=canvas.unfinished & due,
+                start=start,
+                end=reach,
+                widths=(width,),
+                processed=_count(canvas, start, reach),
+                visible=reach,
                 decides=reach == end,
-                tags=jnp.where(is_stored, own, NO_TAG),
+                tags=jnp.where(jnp.arange(layout.length) < (final - first)[:, None], own, NO_TAG),
             )
 
-        # A long prompt goes in chunks. A CPU reaches its full rate on fewer tokens than a TPU.
-        chunk = max(2 * block, min(128 if network.on_cpu else 512, layout.length))
-        one, two = block - shift, 2 * block - shift
-        prefill, both, step = call(two, chunk)._replace(alone=True), call(one, two), call(0, one)
-        both, step = (
-            both._replace(due=both.due & ~prefill.due),
-            step._replace(due=step.due & ~both.due),
-        )
-        # A causal model's block is the one token that it predicts, so every call of it stores.
-        return [prefill, both, *[step._replace(stores=False)] * bool(one)]
+        one_block, two_blocks, missing = block - shift, 2 * block - shift, end - start
+        chunk = max(2 * block, min(network.device.prefill_tokens, layout.length))
+        calls = [call(missing > two_blocks, chunk)._replace(rows=1)]
+        calls.append(call((missing > one_block) & (missing <= two_blocks), two_blocks))
+        if one_block:  # A causal model's block is the token that it predicts, which is never run.
+            calls.append(call(missing <= one_block, one_block))
+        return calls
 
-    def source(self, layout: Layout, row: Canvas, tags: Tags, slot: PerRow) -> PerRow:
-        return _common_length(_tags(layout, row), tags).argmax(keepdims=True)
+    def tag_count(self, layout: Layout) -> int:
+        return layout.length
+
+    def source(self, layout: Layout, rows: Canvas, tags: Tags, slots: PerRow) -> PerRow:
+        return _common_length(_tags(layout, rows)[:, None], tags).argmax(-1)
 
 
 def _window(
     canvas: Canvas, start: PerRow, end: PerRow, widths: tuple[int, ...], shift: int
 ) -> Call:
-    """A call that attends to all before it. Dream predicts a position from the one before that."""
-    stored = jnp.maximum(start - shift - _first(canvas), 0)
-    widths, processed = tuple(width + shift for width in widths), _count(canvas, start, end)
-    return Call(jnp.asarray(canvas.unfinished), start - shift, end, widths, processed, stored)
+    """A call that attends to the whole text. Dream predicts a position from the one before it."""
+    widths = tuple(width + shift for width in widths)
+    processed = _count(canvas, start, end)
+    return Call(canvas.unfinished, start - shift, end, widths, processed, visible=_end(canvas))
 
 
 def _first(canvas: Canvas) -> PerRow:
     return jnp.argmax(canvas.live, -1)
+
+
+def _end(canvas: Canvas) -> PerRow:
+    return _first(canvas) + canvas.live.sum(-1)
 
 
 def _count(canvas: Canvas, start: PerRow, end: PerRow) -> PerRow:
@@ -182,5 +194,5 @@ def _tags(layout: Layout, canvas: Canvas) -> Tags:
     return take(jnp.where(canvas.masked, NO_TAG - 1, tags), _first(canvas)[:, None] + columns)
 
 
-def _common_length(own: Tags, stored: Tags) -> PerRow:
+def _common_length(own: Array, stored: Tags) -> Array:
     return jnp.where(own == stored, own.shape[-1], jnp.arange(own.shape[-1])).min(-1)

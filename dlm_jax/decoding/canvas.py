@@ -1,5 +1,6 @@
 """The canvas holds a batch of texts while they are decoded. A layout is its fixed shape."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
@@ -9,77 +10,76 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree, UInt32
 
 from dlm_jax.models.config import BlockCausal
+from dlm_jax.models.metadata import Columns, take, take_flags
 
-EMPTY = -1
-"""The `number` of a row that only fills an unused slot of the batch."""
+GIVEN, MASKED = -1, -2
+"""The `commit_step` of a token that the decode did not write, and that of a mask."""
 
 Rows = Bool[Array, " batch"]
-
+Positions = Bool[Array, "batch block"]
+Scores = Float[Array, "batch block"]
+Tokens = Int[Array, "batch block"]
+Counts = Int[Array, "batch 1"]
 T = TypeVar("T")
 
 
 class Canvas(NamedTuple):
-    """Each row is padding, a prompt, a response and room to grow. Rows share only their shape."""
+    """Whole rows, as `seen.canvas`. Each is padding, a prompt, a response and room to grow."""
 
-    tokens: Int[Array | np.ndarray, "*batch length"]
-    live: Bool[Array | np.ndarray, "*batch length"]
+    tokens: Int[Array, "*batch length"]
+    """A masked position holds the mask token."""
+    live: Bool[Array, "*batch length"]
     """False for padding, which the network does not see."""
-    masked: Bool[Array | np.ndarray, "*batch length"]
-    commit_step: Int[Array | np.ndarray, "*batch length"]
-    """The call that wrote each token, or -1 for a given token or a mask."""
-    confidence: Float[Array | np.ndarray, "*batch length"]
+    commit_step: Int[Array, "*batch length"]
+    """The call that wrote each token. It is negative for a given token and for a mask."""
+    confidence: Float[Array, "*batch length"]
     """The probability that each token had when it was written."""
-    key: UInt32[Array | np.ndarray, "*batch 2"]
-    number: Int[Array | np.ndarray, "*batch"]
-    """The caller's index for the row."""
-    response_start: Int[Array | np.ndarray, "*batch"]
-    overhang: Int[Array | np.ndarray, "*batch"]
-    """How many masks follow the response only to complete its last block."""
-    nfe: Int[Array | np.ndarray, "*batch"]
-    steps: Int[Array | np.ndarray, "*batch"]
-    """How many decisions were carried out. Only with drafts can a call make several."""
-    blocks_done: Int[Array | np.ndarray, "*batch"]
-    processed: Int[Array | np.ndarray, "*batch"]
-    """How many tokens the network has run on, over all calls and without padding."""
-    block_start: Int[Array | np.ndarray, "*batch"]
-    block_step: Int[Array | np.ndarray, "*batch"]
-    """How many calls were made on the current block. It is 0 between blocks."""
-    block_masks: Int[Array | np.ndarray, "*batch"]
-    """How many masks the current block began with."""
-    has_moved: Bool[Array | np.ndarray, "*batch"]
-    """Whether the last call inserted masks, and so moved the text after them."""
-    has_diverged: Bool[Array | np.ndarray, "*batch"]
-    """Whether any logit was NaN or infinite."""
-    no_end: Bool[Array | np.ndarray, "*batch length"] | None = None
-    """The positions that must not hold an end token."""
-    room: Int[Array | np.ndarray, "*batch"] | None = None
-    """How many more masks may be inserted."""
-    added_step: Int[Array | np.ndarray, "*batch length"] | None = None
+    added_step: Int[Array, "*batch length"]
     """The call that inserted each position, or -1 if it was there from the start."""
-    script: PyTree = None
-    """Arrays shaped like `tokens`, which the caller provides for the method to read."""
-    trace: PyTree = None
-    """The method's notes on each call, if the caller asked to keep them."""
-    numbers: tuple[Any, ...] = ()
-    """The sampler's numbers that differ between the rows of a sweep."""
+    no_end: Bool[Array, "*batch length"] | None
+    """The positions that must not hold an end token, if there are any."""
+    key: UInt32[Array, "*batch 2"]
+    response_start: Int[Array, "*batch"]
+    """The column of the response's first token."""
+    nfe: Int[Array, "*batch"]
+    steps: Int[Array, "*batch"]
+    """How many decisions were carried out. With branches, one call can lead to several."""
+    block_start: Int[Array, "*batch"]
+    block_end: Int[Array, "*batch"]
+    block_step: Int[Array, "*batch"]
+    """How many decisions were carried out in the current block. It is 0 between blocks."""
+    block_masks: Int[Array, "*batch"]
+    """How many masks the current block began with."""
+    block_limit: Int[Array, "*batch"]
+    """The lowest `max_calls` that the current block was given."""
+    has_moved: Bool[Array, "*batch"]
+    """Whether the last decision inserted positions, and so moved the text after them."""
 
     @property
-    def unfinished(self) -> Bool[Array | np.ndarray, "*batch"]:
-        """A row without masks is still unfinished while its method keeps the block open."""
+    def masked(self) -> Bool[Array, "*batch length"]:
+        """The positions that are still to be filled."""
+        return self.commit_step == MASKED
+
+    @property
+    def unfinished(self) -> Bool[Array, "*batch"]:
+        """A row without masks is still unfinished while its rule keeps the block open."""
         return self.masked.any(-1) | (self.block_step > 0)
 
     @property
-    def shown(self) -> Bool[Array | np.ndarray, "*batch length"]:
-        """The prompt and the response, without padding or overhang."""
-        return self.live & (self.live[..., ::-1].cumsum(-1)[..., ::-1] > self.overhang[..., None])
-
-    @property
-    def starts_afresh(self) -> Bool[Array | np.ndarray, "*batch"]:
+    def starts_afresh(self) -> Bool[Array, "*batch"]:
         """Whether what earlier calls stored by position, in a cache or a state, no longer holds."""
         return (self.block_step == 0) | self.has_moved
 
+    def with_block(self, start: Int[Array, " batch"], end: Int[Array, " batch"]) -> "Canvas":
+        """Give the rows these blocks. Those that are between blocks count their masks again."""
+        masks = (self.masked & (jnp.arange(self.tokens.shape[-1]) < end[:, None])).sum(-1)
+        masks = jnp.where(self.block_step == 0, masks, self.block_masks)
+        return self._replace(block_start=start, block_end=end, block_masks=masks)
 
-class Layout(NamedTuple):
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Layout:
     """The static shape of a canvas. Blocks tile it in both directions from `block_origin`."""
 
     response_start: int
@@ -89,26 +89,29 @@ class Layout(NamedTuple):
     first_mask: int
     """No row has a mask to the left of this column."""
     block_causal: BlockCausal | None = None
+    max_length: int = 2**30
+    """No row may grow beyond this many tokens."""
 
     @classmethod
     def of(
         cls,
-        response_start: int,
+        start: int,
         response_length: int,
         block_length: int | None,
         has_blanks: bool,
-        block_causal: BlockCausal | None = None,
+        block_causal: BlockCausal | None,
+        max_length: int,
     ) -> "Layout":
         """Without a `block_length`, all columns that may hold a mask form one block."""
         has_blanks |= not response_length
         if block_causal == "from_prompt" and block_length:  # See `new_row`.
-            response_start += -response_start % block_length
-            response_length += block_length - 1 + (1 - response_length) % block_length
-        length, first_mask = response_start + response_length, 0 if has_blanks else response_start
+            start = round_up(start, block_length)
+            response_length = round_up(response_length + block_length - 1, block_length)
+        length, first_mask = start + response_length, 0 if has_blanks else start
         if block_length is None:
-            return cls(response_start, length, first_mask, length - first_mask, first_mask)
+            return cls(start, length, first_mask, length - first_mask, first_mask, None, max_length)
         block_length = min(block_length, length)
-        return cls(response_start, length, response_start, block_length, first_mask, block_causal)
+        return cls(start, length, start, block_length, first_mask, block_causal, max_length)
 
     @property
     def span(self) -> int:
@@ -119,62 +122,88 @@ class Layout(NamedTuple):
         return column - (column - self.block_origin) % self.block_length
 
 
+def round_up(length: int, step: int) -> int:
+    return -(-length // step) * step
+
+
 def bucket(length: int, least_step: int = 32) -> int:
     """Round a length up to one of four sizes per doubling, so that few shapes are compiled."""
-    step = max(least_step, 1 << max(length.bit_length() - 3, 0))
-    return max(1, -(-length // step)) * step
+    return round_up(max(length, 1), max(least_step, 1 << max(length.bit_length() - 3, 0)))
 
 
 def new_row(
-    number: int,
-    prompt: Sequence[int],
-    length: int,
-    mask_id: int | None,
-    key: UInt32[np.ndarray, " 2"],
-    layout: Layout,
+    prompt: Sequence[int], length: int, mask_id: int | None, key: np.ndarray, layout: Layout
 ) -> Canvas:
     """A prompt and `length` masks. A causal model has no mask token, and gets 0 in its place.
 
     Where blocks are counted from the prompt's first token, its whole blocks end at the layout's
     `response_start`, and the rest of it follows. Every row then has its blocks in the same columns.
+    Further masks complete the last block.
     """
-    start, overhang, columns = layout.response_start, 0, np.arange(layout.length)
+    start, columns = layout.response_start, np.arange(layout.length)
     if layout.block_causal == "from_prompt":
         start += len(prompt) % layout.block_length
-        overhang = -(len(prompt) + length) % layout.block_length if length else 0
-    live = (columns >= start - len(prompt)) & (columns < start + length + overhang)
+        length += -(len(prompt) + length) % layout.block_length if length else 0
+    live = (columns >= start - len(prompt)) & (columns < start + length)
     tokens = np.full(layout.length, mask_id or 0, np.int32)
     tokens[start - len(prompt) : start] = prompt
     masked = live & ((tokens == mask_id) | (columns >= start))
-    own = {"number": number, "response_start": start, "overhang": overhang}
-    fields: dict[str, Any] = {name: np.array(value, np.int32) for name, value in own.items()}
-    return new_canvas(tokens, live, masked, key)._replace(**fields)
+    return new_canvas(tokens, live, masked, key, start, layout.block_origin)
 
 
-def new_canvas(tokens: Any, live: Any, masked: Any, key: Any) -> Canvas:
-    """One row or a batch, on which no call has been made."""
-    zero, false = (np.zeros(tokens.shape[:-1], dtype) for dtype in (np.int32, bool))
-    unwritten = np.full(tokens.shape, -1, np.int32), np.zeros(tokens.shape, np.float32)
-    fields: list[Any] = [tokens, live, masked, *unwritten, key, *[zero] * 10, false, false]
-    return Canvas(*fields)
-
-
-def enter_block(canvas: Canvas, layout: Layout) -> Canvas:
-    """Move each row that is between blocks to the first block that holds a mask."""
-    start = layout.block_start(canvas.masked.argmax(-1))
-    before_end = jnp.arange(layout.length) < start[:, None] + layout.block_length
-    between = canvas.block_step == 0
-    return canvas._replace(
-        block_start=jnp.where(between, start, canvas.block_start),
-        block_masks=jnp.where(between, (canvas.masked & before_end).sum(-1), canvas.block_masks),
+def new_canvas(tokens: Any, live: Any, masked: Any, key: Any, start: int, origin: int) -> Canvas:
+    """One row or a batch, on which no call has been made. The arrays may be NumPy's."""
+    zero: Any = np.zeros(tokens.shape[:-1], np.int32)
+    zeros: Any = np.zeros(tokens.shape, np.int32)
+    return Canvas(
+        tokens=tokens,
+        live=live,
+        commit_step=masked.astype(np.int32) * (MASKED - GIVEN) + GIVEN,
+        confidence=zeros.astype(np.float32),
+        added_step=zeros - 1,
+        no_end=None,
+        key=key,
+        response_start=zero + start,
+        nfe=zero,
+        steps=zero,
+        block_start=zero + origin,
+        block_end=zero + origin,
+        block_step=zero,
+        block_masks=zero,
+        block_limit=zero,
+        has_moved=zero.astype(bool),
     )
 
 
-def where_rows(which: Rows | np.ndarray, new: T, old: T) -> T:
-    """Take the rows of `new` where `which` is true, and those of `old` elsewhere."""
+def enter_block(canvas: Canvas, layout: Layout) -> Canvas:
+    """Move each row that is between blocks to its first mask, in whole blocks from the last one."""
+    first = canvas.masked.argmax(-1)
+    start = first - (first - canvas.block_end) % layout.block_length
+    entered = canvas.with_block(start, start + layout.block_length)
+    return where_rows(canvas.block_step == 0, entered, canvas)
+
+
+def where_rows(which: Rows, new: T, old: T) -> T:
+    """Take the rows of `new` where `which` is true, and those of `old` elsewhere.
+
+    Both are pytrees of one structure, whose arrays have the batch as their first axis.
+    """
 
     def chosen(new: Array, old: Array) -> Array:
+        if new is old:
+            return old
         return jnp.where(which.reshape(-1, *[1] * (old.ndim - 1)), new, old).astype(old.dtype)
 
     mixed: T = jax.tree.map(chosen, new, old)
     return mixed
+
+
+def moved(arrays: PyTree, offsets: Columns, outside: PyTree = None) -> PyTree:
+    """Each row's values at its own `offsets`. Beyond the edges, those of `outside`, or else 0."""
+
+    def at_offsets(array: Array, other: Array | int = 0) -> Array:
+        inside = take_flags(jnp.ones(array.shape[:2], bool), offsets)
+        inside = inside.reshape(*inside.shape, *[1] * (array.ndim - 2))
+        return jnp.where(inside, take(array, offsets), other).astype(array.dtype)
+
+    return jax.tree.map(at_offsets, arrays, *[] if outside is None else [outside])

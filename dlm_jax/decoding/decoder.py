@@ -1,92 +1,107 @@
-"""A sampler as the compiled loop takes it: numbers are arguments, and the rest is compiled in."""
+"""A sampler as the compiled loop takes it: numbers go with each row; the rest is compiled in."""
 
+import contextlib
 import dataclasses
+import typing
 from collections.abc import Hashable, Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple, get_args
+from typing import Annotated, Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 from jaxtyping import Array
 
 from dlm_jax.decoding.caches import CachePolicy
-from dlm_jax.decoding.method import Method
-from dlm_jax.decoding.predict import TokenSampling
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.predict import TokenSampling, Vocabulary
+from dlm_jax.decoding.rule import Rule
 from dlm_jax.errors import UserError
+
+T = TypeVar("T")
+_STATIC, _PER_REQUEST = object(), object()
+
+Static = Annotated[T, _STATIC]
+"""Marks a rule's number that fixes a shape or a `Needs`, as in `Static[int]`."""
+PerRequest = Annotated[T, _PER_REQUEST]
+"""Marks a rule's array that differs between the requests of one batch, as its numbers may."""
 
 
 class Decoder(NamedTuple):
-    method: Method
+    rule: Rule
+    needs: Needs
+    vocabulary: Vocabulary
     sampling: TokenSampling = TokenSampling()
     cache: CachePolicy = CachePolicy()
 
-    def as_argument(self) -> "Decoder":
-        """Prepare it for `jit`: numbers become arrays, and all else becomes static."""
-        argument: Decoder = _as_argument(self)
-        return argument
-
-    def unpacked(self) -> "Decoder":
-        """Undo `as_argument` inside `jit`. The numbers stay arrays."""
-        return self._with(_Static, lambda static: static.value)
+    def split(self) -> tuple["Decoder", tuple[Any, ...]]:
+        """Give what the rows of a batch share, as an argument for `jit`, and one row's numbers."""
+        numbers: list[Any] = []
+        return _without_numbers(self, None, numbers), tuple(numbers)
 
     def with_numbers(self, numbers: Sequence[Array]) -> "Decoder":
-        """Fill in the numbers that `shared_by` left to each row."""
-        return self._with(_OfRow, lambda gap: numbers[gap.index])
+        """Undo `split` inside `jit`. The numbers stay arrays."""
+
+        def filled(node: Any) -> Any:
+            if isinstance(node, _Number):
+                return numbers[node.index]
+            return node.value if isinstance(node, _Constant) else node
+
+        whole: Decoder = jax.tree.map(
+            filled, self, is_leaf=lambda node: isinstance(node, _Number | _Constant)
+        )
+        return whole
 
     @property
-    def structure(self) -> Hashable:
-        """This is equal for the decoders that differ only in single numbers."""
-        leaves, tree = jax.tree.flatten(self.as_argument())
-        return tree, tuple(id(leaf) if leaf.ndim else leaf.dtype for leaf in leaves)
-
-    def _with(self, kind: type, replace: Any) -> "Decoder":
-        def is_kind(node: Any) -> bool:
-            return isinstance(node, kind)
-
-        own: Decoder = jax.tree.map(
-            lambda of: replace(of) if is_kind(of) else of, self, is_leaf=is_kind
-        )
-        return own
-
-
-def shared_by(decoders: Sequence[Decoder]) -> tuple[Decoder, list[tuple[np.ndarray, ...]]]:
-    """Make one decoder of several with one `structure`, and give each one's own numbers."""
-    each = [jax.tree.leaves(decoder.as_argument()) for decoder in decoders]
-    shared, tree = jax.tree.flatten(decoders[0].as_argument())
-    places = [
-        at for at, of in enumerate(shared) if not of.ndim and any(to[at] != of for to in each)
-    ]
-    for index, at in enumerate(places):
-        shared[at] = _OfRow(index)
-    numbers = [tuple(np.asarray(leaves[at]) for at in places) for leaves in each]
-    return jax.tree.unflatten(tree, shared), numbers
+    def identity(self) -> Hashable:
+        """After `split`, this is equal for the decoders whose rows can share a batch."""
+        arrays, structure = jax.tree.flatten(self)
+        return structure, tuple(map(id, arrays))
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class _Static:
+class _Constant:
     value: Any
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
-class _OfRow:
+class _Number:
     index: int
+    shape: tuple[int, ...]
+    dtype: Any
 
 
-def _as_argument(node: Any, annotation: Any = None) -> Any:
-    """A whole number in a float field becomes a float, so that 1 and 0.9 share one program."""
+def _without_numbers(node: Any, annotation: Any, numbers: list[Any]) -> Any:
+    marks = getattr(annotation, "__metadata__", ())
+    if _STATIC in marks:
+        return _Constant(node)
     if not jax.tree_util.all_leaves([node]):
         children, structure = jax.tree.flatten_with_path(node, lambda child: child is not node)
-        fields = getattr(type(node), "__annotations__", {})
-        named = ((fields.get(getattr(key, "name", None)), child) for (key,), child in children)
-        return jax.tree.unflatten(structure, [_as_argument(child, kind) for kind, child in named])
-    if isinstance(node, jax.Array | np.ndarray):
-        return node
+        fields = _annotations(type(node))
+        inherited = annotation if _PER_REQUEST in marks else None
+        parts = [
+            _without_numbers(child, inherited or fields.get(getattr(key, "name", "")), numbers)
+            for (key,), child in children
+        ]
+        return jax.tree.unflatten(structure, parts)
     if isinstance(node, Real) and not isinstance(node, bool):
-        is_float_field = float in (annotation, *get_args(annotation)[:1])
-        is_float = is_float_field or not isinstance(node, Integral)
-        return np.asarray(node, np.float32 if is_float else np.int32)
+        # A whole number in a float field becomes a float, so that 1 and 0.9 share one program.
+        is_float = float in (annotation, *typing.get_args(annotation)[:1])
+        node = np.asarray(
+            node, np.float32 if is_float or not isinstance(node, Integral) else np.int32
+        )
+    if isinstance(node, jax.Array | np.ndarray):
+        if node.ndim and _PER_REQUEST not in marks:
+            return node
+        numbers.append(node)
+        return _Number(len(numbers) - 1, node.shape, node.dtype)
     if not isinstance(node, Hashable):
         raise UserError(f"{node!r} cannot be compiled. Make it a NamedTuple or a function.")
-    return _Static(node)
+    return _Constant(node)
+
+
+def _annotations(kind: type) -> dict[str, Any]:
+    with contextlib.suppress(NameError):  # An annotation in quotes may name a function's local.
+        return typing.get_type_hints(kind, include_extras=True)
+    return dict(kind.__annotations__)

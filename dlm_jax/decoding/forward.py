@@ -2,102 +2,120 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Bool, Float
 
-from dlm_jax.decoding.caches import Call, Tags
-from dlm_jax.decoding.canvas import Canvas, Layout, Rows
-from dlm_jax.decoding.method import moved
-from dlm_jax.models.cache import Cache
-from dlm_jax.models.layers import Columns, Hidden, Slots, take
+from dlm_jax.decoding.caches import Call
+from dlm_jax.decoding.canvas import GIVEN, Canvas, Layout, Rows, moved
+from dlm_jax.models.cache import Cache, Window
+from dlm_jax.models.layers import Hidden
+from dlm_jax.models.metadata import SHARED, Columns, Metadata, take
 from dlm_jax.models.network import Network
 
 T = TypeVar("T")
-
-
-class Store(NamedTuple):
-    """The cache of each slot. Under guidance it has two rows for each, and the tags still one."""
-
-    cache: Cache
-    tags: Tags
+States = Float[Array, "batch views texts columns width"]
 
 
 class Inputs(NamedTuple):
-    """What the network reads. A canvas row may have two views, and each view several drafts."""
+    """What the network reads. Under guidance a row has two views, and each has the row's texts."""
 
-    embed: Callable[[Columns | None], Hidden]
-    """Gives the input embeddings of some columns, or of all."""
-    slots: Slots
-    wanted: Columns
-    """The columns whose final hidden states are needed."""
+    texts: Canvas
+    """After the batch, its arrays have an axis for the row's own text and then its branches."""
     views: int
-
-
-def inputs_of(
-    network: Network,
-    layout: Layout,
-    canvas: Canvas,
-    texts: Int[Array, "batch texts length"],
-    predicted: Columns,
-    is_guided: bool,
-    embedding_offset: tuple[Columns, Hidden] | None,
-) -> Inputs:
-    """`embedding_offset` is the columns of the last observation, and what to add to their masks."""
-    views = [texts]
-    if is_guided:  # The second view lacks the given tokens.
-        is_given = (canvas.commit_step < 0) & ~canvas.masked
-        views.append(jnp.where(is_given[:, None], network.config.mask_id or 0, texts))
-    tokens = jnp.stack(views, axis=1).reshape(-1, layout.length)
-    rows = canvas.live, canvas.masked, predicted, embedding_offset
-    live, masked, predicted, offset = repeated(jax.tree.map(jnp.asarray, rows), len(tokens))
-
-    def embed(columns: Columns | None) -> Hidden:
-        embeddings = network.embed(tokens if columns is None else take(tokens, columns))
-        if offset is None:
-            return embeddings
-        columns = jnp.arange(layout.length) if columns is None else columns
-        applies, added = moved((take(masked, offset[0]), offset[1]), columns - offset[0][:, :1])
-        return jnp.asarray(embeddings + applies[..., None] * added, embeddings.dtype)
-
-    slots = network.slots(tokens, live)
-    if layout.block_causal:
-        blocks = layout.block_start(jnp.arange(layout.length))
-        slots = slots._replace(blocks=jnp.broadcast_to(blocks, live.shape))
-    wanted = jnp.maximum(predicted - int(network.config.shifted), live.argmax(-1, keepdims=True))
-    return Inputs(embed, slots, wanted, len(views))
+    offset: tuple[Columns, Hidden] | None
+    """Some columns, and what to add to the embeddings of their masks."""
+    predicted: Columns
 
 
 def forward(
-    network: Network, call: Call, inputs: Inputs, active: Rows, store: Store | None, order: Columns
-) -> tuple[Float[Array, "batch views texts block width"], Store | None]:
-    """Return the final hidden states, and the store after the call."""
-    if call.stored is None:
-        hidden, fresh = network.forward(inputs.embed(None), inputs.slots, inputs.wanted)
-    else:
-        assert store is not None
-        stored, columns = repeated((call.stored, order), len(active) * inputs.views)
-        held = _first_drafts(inputs.slots, len(stored)).at(columns)
-        held = held._replace(live=jnp.arange(columns.shape[1]) < stored[:, None])
-        window = functools.partial(_window, network, call, inputs, (store.cache, held))
-        if call.stores:
-            hidden, fresh = window(*call.widths)
-        else:
-            too_narrow = jnp.array(call.widths) < jnp.where(active, call.end - call.start, 0).max()
-            choices = [lambda width=width: window(width)[0] for width in call.widths]
-            hidden = jax.lax.switch(too_narrow.sum(), choices)
-    if store is not None and call.stores:
-        # XLA writes the cache in place only if the write depends on every read of it, and a CPU
-        # ignores barriers. So the write tests the hidden states, which come from those reads.
-        stores = active & ~jnp.isnan(hidden).reshape(len(active), -1).any(-1)
-        fresh = _first_drafts(fresh, len(active) * inputs.views)
-        tags = (
-            store.tags if call.tags is None else jnp.where(active[:, None], call.tags, store.tags)
+    network: Network, layout: Layout, call: Call, inputs: Inputs, active: Rows, cache: Cache | None
+) -> tuple[States, Cache | None]:
+    """Return the hidden states that predict the columns, and the cache after the call."""
+    texts, (batch, count) = inputs.texts, inputs.texts.tokens.shape[:2]
+    views = [texts.tokens]
+    if inputs.views == 2:  # The second view lacks the given tokens.
+        views.append(
+            jnp.where(texts.commit_step == GIVEN, network.config.mask_id or 0, texts.tokens)
         )
-        store = Store(_with_window(network, call, stores, order, store.cache, fresh), tags)
-    return hidden.reshape(len(active), inputs.views, -1, *hidden.shape[1:]), store
+    tokens = jnp.stack(views, axis=1).reshape(-1, layout.length)
+    masked = jnp.stack([texts.masked] * inputs.views, axis=1).reshape(tokens.shape)
+    live, predicted, offset = repeated(
+        (texts.live[:, 0], inputs.predicted, inputs.offset), len(tokens)
+    )
+    metadata = network.metadata(tokens, live)
+    if layout.block_causal:
+        blocks = layout.block_start(jnp.arange(layout.length))
+        metadata = metadata._replace(blocks=jnp.broadcast_to(blocks, live.shape))
+    wanted = jnp.maximum(predicted - int(network.config.shifted), live.argmax(-1, keepdims=True))
+
+    def embed(columns: Columns) -> Hidden:
+        embeddings = network.embed(take(tokens, columns))
+        if offset is None:
+            return embeddings
+        added = moved(offset[1], columns - offset[0][:, :1]) * take(masked, columns)[..., None]
+        return jnp.asarray(embeddings + added, embeddings.dtype)
+
+    def run_window(width: int, before: tuple[Hidden, Cache]) -> tuple[Hidden, Cache]:
+        start, end, is_active = repeated((call.start, call.end, active), len(tokens))
+        columns = start[:, None] + jnp.arange(width)
+        own = metadata.at(columns)
+        own = own._replace(live=own.live & (columns < end[:, None]) & is_active[:, None])
+        if width <= layout.block_length:  # All its tokens then see the same keys.
+            own = own._replace(blocks=None)
+        own, window = _in_cache(call, metadata, own, count, before[1].keys[0].shape[-2])
+        # A row's texts lie side by side, so that they read the row's cache together.
+        within = jnp.clip(wanted - start[:, None], 0, width - 1).reshape(len(own.live), count, -1)
+        within = (within + width * jnp.arange(count)[:, None]).reshape(len(own.live), -1)
+        embeddings = embed(columns).reshape(len(own.live), count * width, -1)
+        hidden, cache = network.forward(embeddings, own, within, before[1], window)
+        assert cache is not None
+        return hidden.reshape(before[0].shape), cache
+
+    if cache is None:
+        columns = jnp.broadcast_to(jnp.arange(layout.length), tokens.shape)
+        hidden, _ = network.forward(embed(columns), metadata, wanted)
+    else:
+        state = jnp.zeros((*wanted.shape, network.config.width), network.dtype), cache
+        too_narrow = jnp.array(call.widths) < jnp.where(active, call.end - call.start, 0).max()
+        for index, width in enumerate(call.widths):
+            run = functools.partial(run_window, width)
+            state = (
+                run(state)
+                if len(call.widths) == 1
+                else once_if(too_narrow.sum() == index, run, state)
+            )
+        hidden, cache = state
+    return hidden.reshape(batch, inputs.views, count, *hidden.shape[1:]), cache
+
+
+def _in_cache(
+    call: Call, whole: Metadata, own: Metadata, texts: int, capacity: int
+) -> tuple[Metadata, Window]:
+    """Join each row's texts, and place them in its cache.
+
+    The row's own text is stored at its positions. Its branches go to the spare columns at the end.
+    """
+    rows, width, length = len(own.live) // texts, own.live.shape[1], whole.live.shape[1]
+    whole = jax.tree.map(lambda field: field[::texts], whole)
+    own = jax.tree.map(lambda field: field.reshape(rows, texts * width), own)
+    assert call.visible is not None
+    start, end, visible = repeated((call.start, call.end, call.visible), rows)
+    columns = whole.live.argmax(-1, keepdims=True) + jnp.arange(capacity)
+    keys = whole.at(columns)
+    keys = keys._replace(live=keys.live & (columns < visible[:, None]))
+    places = own.positions
+    if texts > 1:
+        own = own._replace(text=jnp.tile(jnp.arange(texts).repeat(width), (rows, 1)))
+        is_in_window = (columns >= start[:, None]) & (columns < end[:, None])
+        keys = keys._replace(text=jnp.where(is_in_window, 0, SHARED))
+        spare = length + jnp.arange((texts - 1) * width)
+        places = places.at[:, width:].set(spare)
+        keys = keys if own.blocks is not None else keys._replace(blocks=None)
+        keys = jax.tree.map(lambda old, new: old.at[:, spare].set(new[:, width:]), keys, own)
+    return own, Window(jnp.where(own.live, places, capacity + jnp.arange(texts * width)), keys)
 
 
 def repeated(rows: T, count: int) -> T:
@@ -106,43 +124,12 @@ def repeated(rows: T, count: int) -> T:
     return copies
 
 
-def _first_drafts(rows: T, count: int) -> T:
-    firsts: T = jax.tree.map(lambda of: of.reshape(count, -1, *of.shape[1:])[:, 0], rows)
-    return firsts
+def once_if(is_wanted: Bool[Array, ""], function: Callable[..., T], value: T, *given: Any) -> T:
+    """A loop that runs at most once writes the cache in place, whereas `lax.cond` might copy it."""
 
+    def body(state: tuple[Array, T]) -> tuple[Array, T]:
+        # Without the barrier, the compiler could move work on `given` out, and always do it.
+        _, own = jax.lax.optimization_barrier((state[0], given))
+        return jnp.array(False), function(state[1], *own)
 
-def _window(
-    network: Network, call: Call, inputs: Inputs, cached: tuple[Cache, Slots], width: int
-) -> tuple[Hidden, Cache]:
-    start = repeated(call.start, len(inputs.wanted))[:, None]
-    columns, wanted = start + jnp.arange(width), inputs.wanted - start
-    return network.forward(inputs.embed(columns), inputs.slots.at(columns), wanted, cached)
-
-
-def _with_window(
-    network: Network, call: Call, active: Rows, order: Columns, cache: Cache, fresh: Cache
-) -> Cache:
-    """Store a window's keys and values. A lone row is rewritten whole, which allows any order."""
-    width, axes = call.widths[0], (-2, -1 if network.transposes_values else -2)
-
-    def rewritten(axis: int, old: Array, new: Array, where: Array) -> Array:
-        taken = jnp.take(new, where, axis, mode="clip")
-        is_fresh = ((where >= 0) & (where < width)).reshape(-1, *[1] * (-1 - axis))
-        return taken if call.stored is None else jnp.where(is_fresh, taken, old)
-
-    def appended(axis: int, old: Array, new: Array, where: Array) -> Array:
-        index = (..., where, *[slice(None)] * (-1 - axis))
-        return old.at[index].set(new, mode="drop", unique_indices=True, indices_are_sorted=True)
-
-    if call.alone:
-        put, where = rewritten, jnp.where(active[:, None], order - call.start[:, None], -1)
-    else:
-        assert call.stored is not None
-        put, first = appended, jnp.where(active, call.stored, order.shape[1])
-        where = first[:, None] + jnp.arange(width)
-
-    def with_window(axis: int, old: Array, new: Array) -> Array:
-        return jax.vmap(functools.partial(put, axis))(old, new, repeated(where, len(old)))
-
-    parts = zip(axes, cache, fresh, strict=True)
-    return Cache(*(jax.tree.map(functools.partial(with_window, of[0]), *of[1:]) for of in parts))
+    return jax.lax.while_loop(lambda state: state[0], body, (is_wanted, value))[1]

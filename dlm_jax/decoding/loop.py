@@ -1,163 +1,179 @@
-"""One step of the decoding loop: call the network, let the method decide, and write."""
+"""One step of the decoding loop: call the network, let the rule decide, and write."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Float, Int, PyTree
 
-from dlm_jax.decoding import noise, observe
 from dlm_jax.decoding.caches import CachePolicy, Call
-from dlm_jax.decoding.canvas import Canvas, Layout, Rows, where_rows
+from dlm_jax.decoding.canvas import Canvas, Layout, Rows, Tokens, moved, where_rows
+from dlm_jax.decoding.decision import carried_out
 from dlm_jax.decoding.decoder import Decoder
-from dlm_jax.decoding.forward import Store, forward, inputs_of
-from dlm_jax.decoding.method import Decision, Observation
-from dlm_jax.decoding.observe import Memory, Outputs
-from dlm_jax.decoding.predict import TokenSampling
-from dlm_jax.decoding.write import write
-from dlm_jax.models.config import ModelConfig
+from dlm_jax.decoding.forward import Inputs, States, forward, repeated
+from dlm_jax.decoding.noise import Noise
+from dlm_jax.decoding.observation import Observation, Texts, seen_columns
+from dlm_jax.decoding.predict import Prediction, predict
+from dlm_jax.decoding.rule import decide, first_state, require_rows
+from dlm_jax.models.cache import Cache
 from dlm_jax.models.network import Network
 
-UNTRACED = -1
-"""The call number of an unused place in a trace."""
+
+class Memory(NamedTuple):
+    """What one call leaves for the next. It is kept on the devices, for each slot of the batch."""
+
+    state: PyTree = None
+    """The rule's own."""
+    embedding_offset: Float[Array, "batch block width"] | None = None
+    held: Tokens | None = None
+    branches: Canvas | None = None
+    """After the batch, its arrays have an axis for the branches."""
+    latest: Prediction | None = None
+    """The last prediction for each position, which cached calls show outside the block."""
 
 
-class Outcome(NamedTuple):
+class Outputs(NamedTuple):
+    """What a network call gives each row, whichever kind of call it was."""
+
+    predictions: Prediction
+    """After the batch, these have an axis for the row's own text and then its branches."""
+    ran_branches: Rows
+    decides: Rows
+    """The rows whose block was run, and for which the rule now decides."""
+    has_diverged: Rows
+    processed: Int[Array, " batch"]
+
+
+class Step(NamedTuple):
+    """The two halves of a step, on some rows. `decoder` and `numbers` come from `Decoder.split`."""
+
+    network: Network
+    decoder: Decoder
+    layout: Layout
     canvas: Canvas
+    numbers: tuple[Array, ...]
     memory: Memory
-    notes: PyTree
 
+    def without_cache(self, active: Rows) -> tuple[Canvas, Memory, PyTree]:
+        """Make a whole step. The scheduler makes the same two halves, with any cache policy."""
+        (call,) = CachePolicy().calls(self.network, self.layout, self.canvas, None, 0)
+        return self.run_rule(self.run_network(call, active, None)[0])
 
-def step(
-    network: Network, decoder: Decoder, layout: Layout, canvas: Canvas, memory: Memory, active: Rows
-) -> Outcome:
-    """One call without a cache. The scheduler makes the same two halves, with any cache policy."""
-    (call,) = CachePolicy().calls(network, layout, canvas, None)
-    outputs, _ = run_network(network, decoder, layout, call, canvas, memory, active, None)
-    return run_method(network.config, decoder, layout, canvas, memory, outputs)
+    def blank(self) -> tuple[Memory, PyTree]:
+        """What the rule remembers and notes. The layers are left out, so use only the shapes."""
+        columns = seen_columns(self.canvas, self.layout, self.decoder.needs)
+        shape = len(columns), self.decoder.sampling.views, 1, columns.shape[1]
+        hidden = jnp.zeros((*shape, self.network.config.width), self.network.dtype)
+        outputs = self._outputs(hidden, self._texts(False), False, self.canvas.unfinished)
+        _, memory, notes = jax.vmap(self._for_one_row)(self.canvas, self.numbers, None, outputs)
+        return memory, notes
 
-
-def run_network(
-    network: Network,
-    decoder: Decoder,
-    layout: Layout,
-    call: Call,
-    canvas: Canvas,
-    memory: Memory,
-    active: Rows,
-    store: Store | None,
-) -> tuple[Outputs, Store | None]:
-    """Make a call for the `active` rows. Also return the cache, which the call may have changed."""
-    needs, sampling = decoder.method.needs, _sampling(decoder, canvas)
-    kept = memory.embedding_offset, memory.held
-    offset, held = where_rows(canvas.starts_afresh, jax.tree.map(jnp.zeros_like, kept), kept)
-    columns = observe.seen_columns(canvas, layout, needs)
-    is_block_only = call.stored is not None and not call.alone
-    predicted = observe.block_columns(canvas, layout) if is_block_only else columns
-    texts = jnp.asarray(canvas.tokens)[:, None]
-    if memory.drafts is not None and not call.alone:
-        texts = jnp.hstack([texts, memory.drafts])
-
-    with network.exact_products():
-        is_guided, offsets = (
-            sampling.guidance is not None,
-            None if offset is None else (columns, offset),
+    def run_network(
+        self, call: Call, active: Rows, cache: Cache | None
+    ) -> tuple[Outputs, Cache | None]:
+        """Make a call for the `active` rows. Also return the cache, which the call may change."""
+        canvas, needs = self.canvas, self.decoder.needs
+        texts = self._texts(with_branches=not call.rows)  # A refresh is wide enough without them.
+        is_block_only = cache is not None and not call.rows
+        offset = self._unless_afresh(self.memory.embedding_offset)
+        inputs = Inputs(
+            texts=texts,
+            views=self.decoder.sampling.views,
+            offset=None if offset is None else (seen_columns(canvas, self.layout, needs), offset),
+            predicted=seen_columns(canvas, self.layout, needs, is_block_only),
         )
-        inputs = inputs_of(network, layout, canvas, texts, predicted, is_guided, offsets)
-        order = decoder.cache.order(network, layout, canvas)
-        hidden, store = forward(network, call, inputs, active, store, order)
-        given = layout, canvas, memory._replace(held=held), hidden, is_block_only
-        found, is_finite = observe.outputs_of(network, sampling, needs, *given)
+        with self.network.exact_products():
+            hidden, cache = forward(self.network, self.layout, call, inputs, active, cache)
+            outputs = self._outputs(hidden, texts, is_block_only, active)
+        processed = active * call.processed * inputs.views * hidden.shape[2]
+        return outputs._replace(decides=active & call.decides, processed=processed), cache
 
-    processed = active * call.processed * inputs.views * texts.shape[1]
-    outputs = Outputs(found, None, is_finite, active & call.decides, processed)
-    if memory.drafts is None:
-        return outputs, store
-    missing = memory.drafts.shape[1] * call.alone  # A lone call is wide already, and runs no draft.
+    def run_rule(self, outputs: Outputs) -> tuple[Canvas, Memory, PyTree]:
+        """Let the rule decide on what a call gave, and write its decision. Also give its notes."""
+        before = self.canvas, self.memory
+        *after, notes = jax.vmap(self._for_one_row)(self.canvas, self.numbers, self.memory, outputs)
+        return *where_rows(outputs.decides, tuple(after), before), notes
 
-    def padded(part: Array, value: int = 0) -> Array:
-        widths = (0, 0), (0, missing), *[(0, 0)] * (part.ndim - 2)
-        return jnp.pad(part, widths, constant_values=value)
+    def _for_one_row(self, canvas: Any, numbers: Any, memory: Any, outputs: Any) -> Any:
+        """A rule takes plain numbers, and each row has its own. So each is a batch of one."""
+        canvas, memory, outputs = jax.tree.map(lambda of: of[None], (canvas, memory, outputs))
+        rule, needs, vocabulary, _, cache = self.decoder.with_numbers(numbers)
+        canvases = self._replace(canvas=canvas, memory=memory or Memory())._texts(True)
+        is_valid = (
+            outputs.ran_branches[:, None] & ~canvas.starts_afresh[:, None] & ~canvases.has_moved
+        )
+        texts = Texts(
+            canvases, outputs.predictions, is_valid.at[:, 0].set(True), self.layout, needs
+        )
+        seen = Observation.of(texts, vocabulary, canvas, jnp.zeros(1, int), jnp.ones(1, bool))
 
-    return outputs._replace(found=jax.tree.map(padded, found), texts=padded(texts, -1)), store
+        decision, state = decide(rule, memory.state if memory else first_state(rule, seen), seen)
+        written = carried_out(decision)._replace(nfe=canvas.nfe + 1)
+        branches = latest = None
+        if decision.branches:
+            branches = _stacked([branch.canvas for branch in decision.branches])
+        if needs.response and cache.stores:
+            latest = jax.tree.map(lambda of: of[:, 0], outputs.predictions)
+        memory = Memory(state, decision.embedding_offset, decision.held, branches, latest)
+        notes = require_rows(decision.notes, seen, "notes")
+        return jax.tree.map(lambda of: of[0], (written, memory, notes))
+
+    def _texts(self, with_branches: bool) -> Canvas:
+        """Each row and its branches, which take the row's block and keep their lead in steps."""
+        count = 1 + self.decoder.needs.branches * with_branches
+        own, branches = _stacked([self.canvas] * count), self.memory.branches
+        if branches is None or not with_branches:
+            return own
+        texts = jax.tree.map(lambda first, rest: jnp.hstack([first[:, :1], rest]), own, branches)
+        lead = jnp.maximum(texts.steps - own.steps, 0)
+        by_position = {
+            name: getattr(texts, name) for name in ("tokens", "commit_step", "confidence")
+        }
+        texts = own._replace(
+            steps=own.steps + lead,
+            block_step=own.block_step + lead,
+            has_moved=texts.has_moved,
+            **by_position,
+        )
+        return where_rows(self.canvas.starts_afresh, own, texts)
+
+    def _unless_afresh(self, kept: Array | None) -> Array | None:
+        return where_rows(self.canvas.starts_afresh, jax.tree.map(jnp.zeros_like, kept), kept)
+
+    def _outputs(self, hidden: States, texts: Canvas, is_block_only: bool, active: Rows) -> Outputs:
+        """Predict from the hidden states. The branches of a call that ran none copy the row's."""
+        canvas, needs, (batch, views, count) = self.canvas, self.decoder.needs, hidden.shape[:3]
+        columns = seen_columns(canvas, self.layout, needs)
+        predicted = seen_columns(canvas, self.layout, needs, is_block_only)
+        held = moved(self._unless_afresh(self.memory.held), predicted - columns[:, :1])
+        given = Noise.at(canvas, predicted), moved(canvas.no_end, predicted), held, self.numbers
+        noise, no_end, held, numbers = repeated(given, batch * count)
+        # A branch that is some steps ahead of its row gets the noise of that later step.
+        noise = noise._replace(call=texts.steps.reshape(-1))
+        decoder = self.decoder.with_numbers([of[:, None, None] for of in numbers])
+        hidden = hidden.swapaxes(1, 2).reshape(batch * count, views, *hidden.shape[3:])
+        prediction, is_finite = predict(
+            self.network, hidden, noise, decoder.sampling, needs, no_end, held
+        )
+        if needs.hidden or not (needs.response and decoder.cache.stores):
+            prediction.asked["hidden"] = hidden[:, 0]
+        if is_block_only and needs.response:
+            offsets = jnp.where(columns < canvas.block_end[:, None], columns - predicted[:, :1], -1)
+            prediction = moved(prediction, *repeated((offsets, self.memory.latest), batch * count))
+
+        def by_text(of: Array) -> Array:
+            own = of.reshape(batch, count, *of.shape[1:])
+            return jnp.broadcast_to(own, (batch, 1 + needs.branches, *of.shape[1:]))
+
+        return Outputs(
+            predictions=jax.tree.map(by_text, prediction),
+            ran_branches=jnp.full(batch, count > 1 and self.memory.branches is not None),
+            decides=active,
+            has_diverged=active & ~is_finite.reshape(batch, -1).all(-1),
+            processed=jnp.zeros_like(canvas.nfe),
+        )
 
 
-def run_method(
-    config: ModelConfig,
-    decoder: Decoder,
-    layout: Layout,
-    canvas: Canvas,
-    memory: Memory,
-    outputs: Outputs,
-) -> Outcome:
-    """Let the method decide on what a call gave, and write its decision."""
-    seen = observe.observe(decoder.method.needs, layout, canvas, outputs)
-    decision, remembered = _decide(decoder, seen, memory)
-    written = write(seen, decision, config)._replace(nfe=canvas.nfe + 1)
-    if canvas.trace is not None:
-        written = written._replace(trace=_traced(canvas, decision.notes))
-    canvas, memory = where_rows(outputs.decides, (written, remembered), (canvas, memory))
-    canvas = canvas._replace(processed=canvas.processed + outputs.processed)
-    return Outcome(canvas, memory, decision.notes)
-
-
-def first_observation(
-    network: Network, decoder: Decoder, layout: Layout, canvas: Canvas
-) -> Observation:
-    """What a method sees at a first call. The layers are left out, so use only the shapes."""
-    needs, sampling = decoder.method.needs, _sampling(decoder, canvas)
-    batch, columns = observe.seen_columns(canvas, layout, needs).shape
-    shape = batch, 1 if sampling.guidance is None else 2, 1, columns, network.config.width
-    given = layout, canvas, Memory(), jnp.zeros(shape, network.dtype), False
-    found, is_finite = observe.outputs_of(network, sampling, needs, *given)
-    outputs = Outputs(found, None, is_finite, is_finite, jnp.asarray(canvas.processed))
-    return observe.observe(needs, layout, canvas, outputs)
-
-
-def first_memory_and_notes(
-    network: Network, decoder: Decoder, layout: Layout, canvas: Canvas
-) -> tuple[Memory, PyTree]:
-    """What a method remembers and notes after `first_observation`. Use only the shapes."""
-    decision, memory = _decide(decoder, first_observation(network, decoder, layout, canvas), None)
-    return memory, decision.notes
-
-
-def _sampling(decoder: Decoder, canvas: Canvas) -> TokenSampling:
-    return decoder.with_numbers([of[:, None, None] for of in canvas.numbers]).sampling
-
-
-def _decide(decoder: Decoder, seen: Observation, memory: Memory | None) -> tuple[Decision, Memory]:
-    def decide(decoder: Decoder, seen: Observation, kept: PyTree) -> tuple[Decision, PyTree]:
-        state = decoder.method.init(seen)
-        if memory is not None:
-            state = where_rows(seen.canvas.starts_afresh, state, kept)
-        return decoder.method.step(state, seen)
-
-    def for_one_row(seen: Observation, kept: PyTree) -> tuple[Decision, PyTree]:
-        """A method takes plain numbers, so where rows have their own, each is a batch of one."""
-        rows = jax.tree.map(lambda field: field[None], (seen, kept))
-        found = decide(decoder.with_numbers(seen.canvas.numbers), *rows)
-        return jax.tree.map(lambda field: field[0], found)  # type: ignore[no-any-return]
-
-    given = seen, memory.state if memory else None
-    decision, state = (
-        jax.vmap(for_one_row)(*given) if seen.canvas.numbers else decide(decoder, *given)
-    )
-    needs, kept = decoder.method.needs, None
-    if needs.response and decoder.cache.stores:
-        kept = observe.prediction_in(seen), seen.hidden if needs.hidden else None
-    return decision, Memory(state, decision.embedding_offset, decision.held, decision.drafts, kept)
-
-
-def _traced(canvas: Canvas, notes: PyTree) -> PyTree:
-    """Add a call to the trace. Once that is full, reservoir sampling keeps it a uniform sample."""
-    room, call = canvas.trace[0].shape[1], jnp.asarray(canvas.steps)
-    source = observe.noise_at(canvas, jnp.asarray(canvas.block_start)[:, None])
-    drawn = (source.uniform(noise.TRACE, 1)[:, 0, 0] * (call + 1)).astype(jnp.int32)
-    is_free = canvas.trace[0] == UNTRACED
-    here = jnp.arange(room) == jnp.where(is_free.any(-1), is_free.argmax(-1), drawn)[:, None]
-
-    def put(kept: Array, new: Array) -> Array:
-        return jnp.where(here.reshape(here.shape + (1,) * (new.ndim - 1)), new[:, None], kept)
-
-    return jax.tree.map(put, canvas.trace, (call, notes))
+def _stacked(canvases: list[Canvas]) -> Canvas:
+    stacked: Canvas = jax.tree.map(lambda *fields: jnp.stack(fields, axis=1), *canvases)
+    return stacked

@@ -7,14 +7,16 @@ in as key and counter, at one hash for each draw.
 import hashlib
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.extend.random import threefry2x32_p
-from jaxtyping import Array, Float, Int, PRNGKeyArray, UInt32
+from jaxtyping import Array, Float, Int, UInt32
+
+from dlm_jax.decoding.canvas import Canvas
+from dlm_jax.models.metadata import Columns, positions_of, take
 
 # These are the built-in streams. They keep clear of the small numbers that users' rules will take.
-TOKENS, RANDOM_ORDER, ORDERING, VANILLA, ACTION, TRACE, PACE = range(2**30, 2**30 + 7)
+TOKENS, RANDOM_ORDER, ORDERING, VANILLA, ACTION = range(2**30, 2**30 + 5)
 
 
 def row_key(seed: int, id_: int | str, sample: int) -> UInt32[np.ndarray, " 2"]:
@@ -26,6 +28,10 @@ class Noise(NamedTuple):
     key: UInt32[Array, "batch 2"]
     call: Int[Array, " batch"]
     position: Int[Array, "batch block"]
+
+    @classmethod
+    def at(cls, canvas: Canvas, columns: Columns) -> "Noise":
+        return cls(canvas.key, canvas.steps, take(positions_of(canvas.live), columns))
 
     def uniform(self, stream: int, count: int) -> Float[Array, "batch block count"]:
         """Draws in (0, 1). Each is made from 64 bits, so values near 0 keep their precision."""
@@ -40,12 +46,6 @@ class Noise(NamedTuple):
             words = [word.reshape(shape[0], -1) for word in words]
         high, low = (word.reshape(shape).astype("float32") for word in threefry2x32_p.bind(*words))
         return jnp.minimum((high + (low + 0.5) * 2.0**-32) * 2.0**-32, 1 - 2.0**-24)
-
-    def keys(self, stream: int) -> PRNGKeyArray:
-        """A key for each position, to use with JAX's own distributions."""
-        bits = self.uniform(stream, 2).view(jnp.uint32)
-        keys: PRNGKeyArray = jax.random.wrap_key_data(bits, impl="threefry2x32")
-        return keys
 
     def gumbel(self, stream: int, count: int) -> Float[Array, "batch block count"]:
         # Small uniforms make the upper tail, which a large vocabulary needs and float32's usual

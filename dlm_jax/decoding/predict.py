@@ -1,12 +1,14 @@
 """Reduces the hidden states to a candidate and a few numbers for each position."""
 
+import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
-from dlm_jax.decoding.method import Needs, Positions, Scores, Tokens
+from dlm_jax.decoding.canvas import Positions, Scores, Tokens
+from dlm_jax.decoding.needs import Needs
 from dlm_jax.decoding.noise import TOKENS, Noise
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.network import Network
@@ -16,6 +18,37 @@ Logits = Float[Array, "batch block vocab"]
 MOST_LOGITS = 2**27
 """The most logits on a device at a time: 1,000 positions of LLaDA's, enough to keep it busy."""
 _NEVER = -1e30  # The logit of a banned token. It is finite so that 0 * log 0 is 0.
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Vocabulary:
+    """A model's special tokens, as `seen.vocabulary`.
+
+    Attributes:
+        end_ids: The tokens that end an answer. The first is the end-of-text token.
+        newline_ids: The token for a line break, if there is one.
+    """
+
+    size: int
+    mask_id: int | None
+    end_ids: tuple[int, ...]
+    newline_ids: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, config: ModelConfig, newline_ids: tuple[int, ...] = ()) -> "Vocabulary":
+        return cls(config.vocab_size, config.mask_id, config.end_ids, newline_ids)
+
+    def is_end(self, tokens: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
+        """Which of these tokens end an answer."""
+        return (tokens[..., None] == jnp.array(self.end_ids, int)).any(-1)
+
+    def is_writable(self, tokens: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
+        return (
+            (tokens >= 0)
+            & (tokens < self.size)
+            & (tokens != (-1 if self.mask_id is None else self.mask_id))
+        )
 
 
 class TokenSampling(NamedTuple):
@@ -29,6 +62,11 @@ class TokenSampling(NamedTuple):
     defer_end: bool = False
     guidance: float | None = None
 
+    @property
+    def views(self) -> int:
+        """Guidance runs each text a second time, without its given tokens."""
+        return 1 if self.guidance is None else 2
+
 
 class Prediction(NamedTuple):
     """`Observation` describes the fields."""
@@ -39,11 +77,8 @@ class Prediction(NamedTuple):
     second_probability: Scores
     entropy: Scores
     deferred: Positions
-    top: Float[Array, "batch block top"] | None
-    target: Float[Array, "batch block width"] | None
-    backing: Scores | None
-    probabilities: Logits | None
-    logits: Logits | None
+    asked: dict[str, Array]
+    """The larger arrays, which exist only if the `Needs` ask for them."""
 
 
 def predict(
@@ -93,12 +128,12 @@ def _reduce(
     held: Tokens | None,
 ) -> Prediction:
     """The mask token stays in the softmax, as in the official code, but is never chosen."""
-    config, top, ids = network.config, needs.top, jnp.arange(logits.shape[-1])
-    writable = ids != (-1 if config.mask_id is None else config.mask_id)
+    vocabulary, ids = Vocabulary.of(network.config), jnp.arange(logits.shape[-1])
+    writable, is_end = vocabulary.is_writable(ids), vocabulary.is_end
     if settings.suppress_eos:
-        logits = jnp.where(ids == config.end_ids[0], _NEVER, logits)
-    if no_end is not None and config.end_ids:
-        logits = jnp.where(no_end[..., None] & is_end(ids, config), _NEVER, logits)
+        logits = jnp.where(ids == vocabulary.end_ids[0], _NEVER, logits)
+    if no_end is not None and vocabulary.end_ids:
+        logits = jnp.where(no_end[..., None] & is_end(ids), _NEVER, logits)
     is_sampling = jnp.asarray(settings.temperature > 0)  # In a sweep, it may differ by row.
 
     def best(scores: Logits) -> Tokens:
@@ -121,8 +156,8 @@ def _reduce(
 
     deferred = jnp.zeros(token.shape, bool)
     if settings.defer_end:
-        deferred = is_end(token, config)
-        scored = jnp.where(is_end(ids, config), _NEVER, scored)
+        deferred = is_end(token)
+        scored = jnp.where(is_end(ids), _NEVER, scored)
         likeliest = best(scored)
     shifted = scored - scored.max(-1, keepdims=True)
     weights = jnp.exp(shifted)
@@ -132,10 +167,14 @@ def _reduce(
         # This is a masked maximum because a gather would be slow on a sharded vocabulary.
         return jnp.exp(jnp.where(among, shifted, _NEVER).max(-1)) / total
 
-    target = backing = None
+    asked = {"logits": scored} if needs.logits else {}
+    if needs.probabilities:
+        asked["probabilities"] = weights / total[..., None]
+    if needs.top:
+        asked["top"] = jax.lax.top_k(weights, needs.top)[0] / total[..., None]
     if needs.mixture is not None:
-        backing = probability(ids == (token if held is None else held)[..., None])
-        target = target_of(network, scored, token, needs.mixture)
+        asked["backing"] = probability(ids == (token if held is None else held)[..., None])
+        asked["target"] = target_of(network, scored, token, needs.mixture)
     return Prediction(
         token=token,
         confidence=jnp.where(deferred, 0.0, probability(ids == token[..., None])),
@@ -143,11 +182,7 @@ def _reduce(
         second_probability=probability(ids != likeliest[..., None]),
         entropy=jnp.log(total) - (weights * shifted).sum(-1) / total,
         deferred=deferred,
-        top=jax.lax.top_k(weights, top)[0] / total[..., None] if top else None,
-        target=target,
-        backing=backing,
-        probabilities=weights / total[..., None] if needs.probabilities else None,
-        logits=scored if needs.logits else None,
+        asked=asked,
     )
 
 
@@ -166,10 +201,6 @@ def target_of(
         shares = jax.nn.softmax(logits).astype(table.dtype)
         mean = jnp.matmul(shares, table, preferred_element_type=jnp.float32)
     return jnp.asarray(mean - table[network.config.mask_id].astype(jnp.float32))
-
-
-def is_end(tokens: Int[Array, "*shape"], config: ModelConfig) -> Bool[Array, "*shape"]:
-    return (tokens[..., None] == jnp.array(config.end_ids, int)).any(-1)
 
 
 def _filter(logits: Logits, settings: TokenSampling) -> Logits:

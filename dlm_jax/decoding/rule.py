@@ -1,16 +1,19 @@
-"""A rule is a method as users write it. This file checks its answers and fills in the defaults."""
+"""A rule decides what to do with a call's predictions. A wrapper is a rule around another."""
 
 import dataclasses
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, dataclass_transform
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from dlm_jax.decoding.method import Decision, Needs, Observation, Positions
-from dlm_jax.decoding.predict import is_end
+from dlm_jax.decoding.canvas import Positions, moved, where_rows
+from dlm_jax.decoding.decision import Decision, checked
+from dlm_jax.decoding.needs import Needs, needs_of
+from dlm_jax.decoding.observation import Observation
 from dlm_jax.errors import UserError
-from dlm_jax.models.config import ModelConfig
+
+_BY_POSITION = ("commit", "remask", "embedding_offset", "held", "insert", "insert_token")
 
 
 class StatelessRule(Protocol):
@@ -24,97 +27,99 @@ class StatefulRule(Protocol):
 
 
 Rule = StatelessRule | StatefulRule
-"""Either kind may have an attribute `needs`, and may return bare positions or a `Decision`."""
+"""Either kind may have the attributes `needs` and `steps`."""
 
 
-def needs_of(rule: object) -> Needs:
-    """A plain function may rely on the width of its arrays, as it could in version 0.1.0."""
-    needs = getattr(rule, "needs", None)
-    needs = needs if isinstance(needs, Needs) else Needs()
-    return dataclasses.replace(needs, exact_width=needs.exact_width or not _takes_any_width(rule))
+@dataclass_transform(frozen_default=True)
+class _PyTreeDataclass:
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True)(cls))
 
 
-def _takes_any_width(part: object) -> bool:
-    inner = filter(callable, part) if isinstance(part, tuple) else ()
-    is_marked = not callable(part) or hasattr(part, "needs") or hasattr(part, "any_width")
-    return is_marked and all(map(_takes_any_width, inner))
+class Wrapper(_PyTreeDataclass):
+    """A rule that changes another's decisions, as an optax transformation changes updates.
 
-
-class FromRule(NamedTuple):
-    """The method that follows a rule within the block, and never lets it change given text."""
+    A subclass is a frozen dataclass whose first field is `rule`. Its `needs` add to that rule's.
+    """
 
     rule: Rule
-    config: ModelConfig
 
     @property
     def needs(self) -> Needs:
-        return needs_of(self.rule)
+        return Needs()
+
+    @property
+    def inner_rules(self) -> tuple[Rule, ...]:
+        return (self.rule,)
 
     def init(self, seen: Observation) -> PyTree:
-        return None if callable(self.rule) else _checked_state(self.rule.init(seen), seen)
+        """The inner rule's state. A subclass with a state of its own returns both."""
+        return first_state(self.rule, seen)
 
-    def step(self, state: PyTree, seen: Observation) -> tuple[Decision, PyTree]:
-        answer = (self.rule(seen), None) if callable(self.rule) else self.rule.step(state, seen)
-        if type(answer) is not tuple or len(answer) != 2:
-            raise UserError(
-                "A rule's step must return two things: its decision and its next state."
-            )
-        chosen, following = answer[0], _checked_state(answer[1], seen)
-        before, after = (jax.tree.map(jnp.shape, of) for of in (state, following))
-        if before != after:
-            raise UserError(f"A rule's state must keep its shapes, {before}, and became {after}.")
-        decision = self._checked(chosen if isinstance(chosen, Decision) else Decision(chosen), seen)
-        return self._restricted(decision, seen), following
-
-    def _checked(self, decision: Decision, seen: Observation) -> Decision:
-        positions, rows = seen.masked.shape, seen.masked.shape[:1]
-        for name, kind, shape in (
-            ("commit", "bool", positions),
-            ("token", "integral", positions),
-            ("remask", "bool", positions),
-            ("finish", "bool", rows),
-            ("hold", "bool", rows),
-            ("max_calls", "integral", (*rows, 1)),
-        ):
-            if (value := getattr(decision, name)) is None and name != "commit":
-                continue
-            if getattr(value, "shape", None) != shape or not jnp.isdtype(value.dtype, kind):
-                what = "booleans" if kind == "bool" else "integers"
-                like = "like seen.masked" if shape == positions else list(shape)
-                raise UserError(
-                    f"A rule must return {what} shaped {like} as {name}, not {value!r}."
-                )
-        for name, need in (("remask", "revealed"), ("finish", "response")):
-            if getattr(decision, name) is not None and not getattr(self.needs, need):
-                raise UserError(f"A rule that returns {name} must set needs = Needs({need}=True).")
-        for name in Decision._fields[Decision._fields.index("end_block") :]:
-            if getattr(decision, name) is not None:
-                raise UserError(f"A rule cannot set {name}. Use the sampler's settings.")
-        return decision
-
-    def _restricted(self, decision: Decision, seen: Observation) -> Decision:
-        """Where a rule names a token that may not be written, the candidate takes its place."""
-        token, config = seen.token, self.config
-        if decision.token is not None:
-            own = decision.token.astype(token.dtype)
-            is_banned = (own < 0) | (own >= config.vocab_size) | (own == config.mask_id)
-            if seen.canvas.no_end is not None:
-                no_end = jnp.take_along_axis(jnp.asarray(seen.canvas.no_end), seen.columns, 1)
-                is_banned |= no_end & is_end(own, config)
-            token = jnp.where(is_banned, token, own)
-        if not self.needs.revealed:
-            return decision._replace(commit=decision.commit & seen.masked, token=token)
-        remask = seen.written & (False if decision.remask is None else decision.remask)
-        is_edit = seen.written & ~remask & (token != seen.current)
-        commit = decision.commit & (seen.masked | is_edit)
-        return decision._replace(commit=commit, token=token, remask=remask)
+    def step(self, state: Any, seen: Observation) -> tuple[Decision, PyTree]:
+        """The inner rule's decision, with `token` and `origin` filled in, and its next state."""
+        return decide(self.rule, state, seen)
 
 
-def _checked_state(state: PyTree, seen: Observation) -> PyTree:
-    for leaf in jax.tree.leaves(state):
+class _State(NamedTuple):
+    """Marks one rule's state inside a wrapper's, so that each is reset on its own schedule."""
+
+    value: PyTree
+
+
+def first_state(rule: Rule, seen: Observation) -> PyTree:
+    state = None if callable(rule) else rule.init(_view_of(rule, seen))
+    return _State(require_rows(state, seen, "state"))
+
+
+def decide(rule: Rule, state: _State, seen: Observation) -> tuple[Decision, PyTree]:
+    """Ask a rule, in the columns that it expects, and give its decision in those of `seen`."""
+    own = _view_of(rule, seen)
+    if callable(rule):
+        answer = rule(own)
+    else:
+        answer, state = _step(rule, state, own)
+    decision = checked(answer, own)
+    if (steps := getattr(rule, "steps", None)) is not None:
+        decision = decision.within(jnp.full_like(seen.step, steps))
+        decision = decision._replace(hold=jnp.ones_like(seen.was_run))
+    origin = seen.showing(decision.origin.canvas, decision.origin.source, decision.origin.was_run)
+    if seen.needs.response and not own.needs.response:
+        offsets = seen.columns - own.columns[:, :1]
+        widened = moved({name: getattr(decision, name) for name in _BY_POSITION}, offsets)
+        decision = decision._replace(token=moved(decision.token, offsets, origin.token), **widened)
+    return decision._replace(origin=origin), state
+
+
+def _view_of(rule: Rule, seen: Observation) -> Observation:
+    own, steps = seen.for_rule(needs_of(rule)), getattr(rule, "steps", None)
+    return own if steps is None else own._replace(remaining=1 - (own.step + 1) / steps)
+
+
+def _step(rule: StatefulRule, state: _State, seen: Observation) -> tuple[Any, _State]:
+    is_new = seen.canvas.steps == 0 if seen.needs.lasting_state else seen.canvas.starts_afresh
+
+    def reset(new: Any, old: Any) -> Any:
+        return old if isinstance(old, _State) else where_rows(is_new, jnp.asarray(new), old)
+
+    states = first_state(rule, seen).value, state.value
+    before = jax.tree.map(reset, *states, is_leaf=lambda part: isinstance(part, _State))
+    answer = rule.step(before, seen)
+    if type(answer) is not tuple or len(answer) != 2:
+        raise UserError("A rule's step must return two things: its decision and its next state.")
+    shapes = [jax.tree.map(jnp.shape, of) for of in (before, answer[1])]
+    if shapes[0] != shapes[1]:
+        raise UserError(
+            f"A rule's state must keep its shapes, {shapes[0]}, and became {shapes[1]}."
+        )
+    return answer[0], _State(answer[1])
+
+
+def require_rows(arrays: PyTree, seen: Observation, what: str) -> PyTree:
+    for leaf in jax.tree.leaves(arrays):
         if (shape := jnp.shape(leaf))[:1] != seen.masked.shape[:1]:
             raise UserError(
-                f"Every array in a rule's state must have the batch as its first axis, and one has "
-                f"the shape {shape}. Make it like an array of `seen`, as jnp.zeros_like(seen.step)."
+                f"Every array in a rule's {what} must have the batch as its first axis, and one "
+                f"has the shape {shape}. Make it like an array of `seen`, such as seen.step."
             )
-    return state
+    return arrays

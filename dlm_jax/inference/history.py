@@ -1,16 +1,18 @@
 """How one decode went, position by position, as plain data for plots and replays."""
 
-import jax
+import dataclasses
+from typing import NamedTuple
+
 import numpy as np
 
-from dlm_jax import sharding
 from dlm_jax.checkpoints.model import Model
 from dlm_jax.checkpoints.tokenizer import Tokenizer
-from dlm_jax.decoding.rule import needs_of
-from dlm_jax.inference.generation import Generation, start
+from dlm_jax.inference.engine import Engine
+from dlm_jax.inference.generation import in_order
 from dlm_jax.inference.request import Request
+from dlm_jax.inference.results import Generation
 from dlm_jax.inference.sampler import Sampler
-from dlm_jax.methods.flow.method import FlowState
+from dlm_jax.methods.flow.method import FlowInput, StepSize, StepSizeRule
 from dlm_jax.storage import Json
 
 _LONGEST_CHARACTER = 4  # A character has at most this many bytes, and so tokens.
@@ -30,22 +32,33 @@ def history_of(result: Generation, tokenizer: Tokenizer) -> Json:
     }
 
 
+class _NotingProgress(NamedTuple):
+    pace: StepSizeRule
+
+    def __call__(self, given: FlowInput) -> StepSize:
+        size, before = self.pace(given).size, given.motion.progress
+        return StepSize(
+            size, (given.seen.masked, given.seen.position, before + size * (1 - before))
+        )
+
+
 def progress_of(model: Model, request: Request, sampler: Sampler, seed: int) -> list[list[float]]:
     """Decode one request under a flow, and give each position's progress after each call."""
-    engine, calls = start(model, [request], sampler, seed), []
-    while not engine.is_finished:
-        engine.step(max_calls=1)
-        parts = jax.tree.leaves(engine.memory.state, lambda part: isinstance(part, FlowState))
-        (flow,) = (sharding.to_host(part) for part in parts if isinstance(part, FlowState))
-        row, width = engine.running[0], flow.progress.shape[1]
-        # The state covers the block or, for a rule that sees it, the whole response.
-        offsets = np.arange(len(row.tokens)) - row.block_start
-        if needs_of(sampler.rule).response:
-            offsets = np.arange(len(row.tokens)) - (len(row.tokens) - width)
-        moving = flow.progress[0].take(offsets, mode="clip") * ((offsets >= 0) & (offsets < width))
-        calls.append(np.where(row.masked, moving.astype(float), 1)[row.shown].round(3))
-    first = _first_shown(row.commit_step[row.shown].tolist(), len(request.prompt))
-    return [progress[first:].tolist() for progress in calls]
+    assert sampler.flow is not None
+    flow = dataclasses.replace(sampler.flow, pace=_NotingProgress(sampler.flow.pace))
+    engine = Engine(model, expects_more=False)
+    engine.add(request, dataclasses.replace(sampler, flow=flow), seed)
+    (result,) = in_order(engine)
+    progress = np.zeros((result.nfe, len(result.tokens)))
+    if result.notes is not None:
+        is_moving, positions, values = result.notes
+        calls, columns = np.nonzero(is_moving & (positions < len(result.tokens)))
+        progress[calls, positions[calls, columns]] = values[calls, columns]
+    progress[np.arange(result.nfe)[:, None] >= result.commit_step] = 1
+    shown: list[list[float]] = (
+        progress[:, _first_shown(result.commit_step, len(request.prompt)) :].round(3).tolist()
+    )
+    return shown
 
 
 def _first_shown(commit_step: list[int], prompt_length: int) -> int:

@@ -1,19 +1,21 @@
 """Builds a sampler from a method's name and flat settings, as configs and flags give them."""
 
-import inspect
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from dlm_jax.decoding.rule import Rule
 from dlm_jax.errors import UserError, require_choice, require_flag, require_number
 from dlm_jax.inference.sampler import LOOP_SETTINGS, Sampler
+from dlm_jax.methods.adablock import AdaBlock
 from dlm_jax.methods.block_diffusion import QuotaThreshold, TokenEditing
 from dlm_jax.methods.contraction import Contraction
+from dlm_jax.methods.daedal import DAEDAL
 from dlm_jax.methods.entropy_bound import EntropyBound
 from dlm_jax.methods.flow import method as flow
 from dlm_jax.methods.flow.method import Flow
 from dlm_jax.methods.flow.step_size_policy import LearnedPace
 from dlm_jax.methods.klass import KLASS
+from dlm_jax.methods.lopa import LoPA
 from dlm_jax.methods.ordering import schedules, scores
 from dlm_jax.methods.ordering.scores import Score
 from dlm_jax.methods.prophet import Prophet
@@ -27,7 +29,7 @@ Settings = Mapping[str, Any]
 FindPolicy = Callable[[str], Policy]
 
 TEMPLATE_SETTINGS = ("template", "template_file", "arrangement", "least_span")
-RUN_SETTINGS = ("adapter", *TEMPLATE_SETTINGS)
+RUN_SETTINGS: tuple[str, ...] = ("adapter", *TEMPLATE_SETTINGS)
 """Any method takes these. They choose the model and lay out the response, outside the sampler."""
 FLOW_SETTINGS = ("strength", "mixture", "commit_at", "edits", "margin", "pace", "gamma")
 
@@ -54,10 +56,13 @@ _ADAPTIVE: dict[str, tuple[Any, str, str]] = {
     "entropy_bound": (EntropyBound, "bound", "entropy"),
 }
 # The settings of these are the arguments of their classes, as for a user's own rule.
-_CLASSES: dict[str, type] = {
+_CLASSES: dict[str, Any] = {
     "klass": KLASS,
     "remdm": ReMDM,
     "prophet": Prophet,
+    "lopa": LoPA,
+    "daedal": DAEDAL,
+    "adablock": AdaBlock,
     "quota_threshold": QuotaThreshold,
     "token_editing": TokenEditing,
 }
@@ -72,35 +77,26 @@ _SETTINGS = {
 _NEVER = 2.0  # No probability reaches this level.
 
 
-def settings_of(method: str, rule: Any = None) -> tuple[str, ...]:
-    """The settings that a method takes. A user's `rule`, if it is a class, adds its arguments."""
-    if rule is None:
-        require_choice("method", method, [*_SETTINGS, *_CLASSES])
-        rule = _CLASSES.get(method)
-    own = inspect.signature(rule).parameters if isinstance(rule, type) else ()
-    return (*(_SETTINGS[method] if rule is None else own), *LOOP_SETTINGS, *RUN_SETTINGS)
+def settings_of(method: str) -> tuple[str, ...]:
+    require_choice("method", method, [*_SETTINGS, *_CLASSES])
+    own = _SETTINGS[method] if method in _SETTINGS else _CLASSES[method]._fields
+    return (*own, *LOOP_SETTINGS, *RUN_SETTINGS)
 
 
-def make_sampler(
-    method: str, settings: Settings, rule: Any = None, find: FindPolicy = load_policy
-) -> Sampler:
+def make_sampler(method: str, settings: Settings, find: FindPolicy = load_policy) -> Sampler:
     for key in settings:
-        require_choice(f"setting of {method}", key, settings_of(method, rule))
+        require_choice(f"setting of {method}", key, settings_of(method))
     if method == "template" and not {"template", "template_file"} & settings.keys():
         raise UserError("The method template needs the setting template or template_file.")
     loop = {key: value for key, value in settings.items() if key in LOOP_SETTINGS}
     own = {key: of for key, of in settings.items() if key not in (*LOOP_SETTINGS, *RUN_SETTINGS)}
-    if isinstance(rule := _CLASSES.get(method) if rule is None else rule, type):
-        try:
-            inspect.signature(rule).bind(**own)
-        except TypeError as error:
-            raise UserError(f"The rule of {method} is {error}. Add it to the row.") from None
-        rule = rule(**own)
-    elif rule is None and method == "flow":
+    if method in _CLASSES:
+        rule = _CLASSES[method](**own)
+    elif method == "flow":
         rule, loop["flow"] = flow_of(own, _policy(method, own, find) if "policy" in own else None)
-    elif rule is None and "policy" in _SETTINGS[method]:
+    elif "policy" in _SETTINGS[method]:
         rule = _learned_rule(method, own, _policy(method, own, find))
-    elif rule is None:
+    else:
         if "schedule" in own and "steps" not in own and loop.get("length"):
             own["steps"] = min(loop["length"], loop.get("block_length") or loop["length"])
         rule = _heuristic("top_probability" if method == "template" else method, own)

@@ -1,9 +1,16 @@
 """One thing to decode: checking it, and laying it out as a row of the canvas."""
 
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
 
-from dlm_jax.checkpoints.tokenizer import Tokenizer
-from dlm_jax.decoding.canvas import Canvas, Layout, bucket, new_row
+import jax
+import numpy as np
+
+from dlm_jax.checkpoints.model import Model
+from dlm_jax.checkpoints.tokenizer import Chat, Tokenizer
+from dlm_jax.decoding.canvas import Canvas, Layout, bucket, new_row, round_up
+from dlm_jax.decoding.needs import Needs
 from dlm_jax.decoding.noise import row_key
 from dlm_jax.errors import UserError
 from dlm_jax.inference.sampler import Sampler
@@ -11,12 +18,25 @@ from dlm_jax.methods.templates.syntax import Template
 from dlm_jax.methods.templates.tokenized import TokenizedTemplate, tokenize
 from dlm_jax.models.config import ModelConfig
 
+Prompt = str | Chat | Sequence[int] | np.ndarray | jax.Array
+
+
+class Size(NamedTuple):
+    """The columns that a prompt and its response are given."""
+
+    prompt: int
+    response: int
+
 
 class Request(NamedTuple):
     id: int | str
     prompt: list[int]
     sample: int = 0
     template: TokenizedTemplate | None = None
+    fixed_size: Size | None = None
+    """A trainer gives this, so that the notes of all its decodes are equally wide."""
+    shows_whole_blocks: bool = False
+    """Whether the result includes the masks that complete a block-causal model's last block."""
 
     def with_template(
         self, template: Template | None, tokenizer: Tokenizer, length: int, least_span: int = 0
@@ -30,43 +50,30 @@ class Request(NamedTuple):
         """The length of the response before any growth."""
         return sampler.length if self.template is None else self.template.length
 
-    def response_width(self, config: ModelConfig, sampler: Sampler) -> int:
-        """The columns that the response needs, with room to grow."""
-        room = sampler.growth_size * sum(self._growth_caps(sampler))
-        return min(self.response_length(sampler) + room, config.max_length)
+    def size(self, config: ModelConfig, sampler: Sampler, needs: Needs) -> Size:
+        """Round up to a fixed ladder of widths, so that few shapes are compiled."""
+        if self.fixed_size:
+            return self.fixed_size
+        response = min(self.response_length(sampler) + needs.room, config.max_length)
+        if config.position_groups:
+            return Size(len(self.prompt), response)
+        if response and (sampler.block_length or not needs.exact_width):
+            response = bucket(round_up(response, min(sampler.block_length or 1, 32)), 8)
+        return Size(bucket(len(self.prompt)), response)
 
-    def layout(self, config: ModelConfig, sampler: Sampler) -> Layout:
-        """A layout for this request alone. `buckets_for` chooses those that many share."""
-        sampler, start = sampler.for_model(config), bucket(len(self.prompt))
-        length, has_blanks = self.response_width(config, sampler), config.mask_id in self.prompt
-        if self.template is None:
-            start = min(start, config.max_length - length)
-        else:  # Unused columns have no position, so this may be wider than the model reads.
-            length = bucket(length, 8)
-        return Layout.of(start, length, sampler.block_length, has_blanks, sampler.block_causal)
+    def layout(self, config: ModelConfig, sampler: Sampler, size: Size) -> Layout:
+        return Layout.of(
+            *size,
+            block_length=sampler.block_length,
+            has_blanks=config.mask_id in self.prompt,
+            block_causal=sampler.block_causal,
+            max_length=config.max_length,
+        )
 
-    def row(
-        self,
-        number: int,
-        seed: int,
-        config: ModelConfig,
-        sampler: Sampler,
-        layout: Layout | None = None,
-    ) -> Canvas:
+    def row(self, seed: int, config: ModelConfig, sampler: Sampler, layout: Layout) -> Canvas:
         key, length = row_key(seed, self.id, self.sample), self.response_length(sampler)
-        layout = layout or self.layout(config, sampler)
-        row = new_row(number, self.prompt, length, config.mask_id, key, layout)
-        if self.template is None:
-            return row
-        # By default spans grow for half of the calls. Without steps, each mask counts as a call.
-        calls = sum(self.template.sizes)
-        if sampler.steps is not None:
-            calls = sampler.steps * -(-length // (sampler.block_length or length))
-        until = sampler.growth_until or min(calls, sampler.budget or calls) // 2
-        until = 2**30 if until == "end" else until
-        until = until if sampler.budget is None else min(until, sampler.budget - 1)
-        room = config.max_length - len(self.prompt) - length
-        return self.template.laid_into(row, self._growth_caps(sampler), until, room)
+        row = new_row(self.prompt, length, config.mask_id, key, layout)
+        return row if self.template is None else self.template.laid_into(row)
 
     def check(self, config: ModelConfig, sampler: Sampler) -> None:
         prompt, name, sampler = self.prompt, f"Prompt {self.id}", sampler.for_model(config)
@@ -101,6 +108,19 @@ class Request(NamedTuple):
                     "each a call. Raise budget or block_length."
                 )
 
-    def _growth_caps(self, sampler: Sampler) -> list[int]:
-        caps = self.template.caps if self.template else ()
-        return [bool(sampler.growth) * (sampler.growth_cap if cap is None else cap) for cap in caps]
+
+def encode(model: Model, prompt: Any) -> list[int]:
+    tokenizer, mask_id = model.tokenizer, model.config.mask_id
+    if isinstance(prompt, str):
+        return tokenizer.encode(prompt)
+    items = prompt.tolist() if hasattr(prompt, "tolist") else prompt
+    if isinstance(items, Sequence) and not isinstance(items, bytes):
+        if all(isinstance(item, Integral) for item in items):
+            return [int(item) for item in items]
+        if all(isinstance(item, Mapping) for item in items):
+            blank = "" if mask_id is None else tokenizer.decode([mask_id], keep_special=True)
+            return tokenizer.encode_chat(items, blank)
+    raise UserError(
+        f"A prompt is text, a list of chat messages or a list of token ids, not {prompt!r:.60}. "
+        "Put a single chat or list of ids inside a list. Of a task's example, give its tokens."
+    )

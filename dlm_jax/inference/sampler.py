@@ -6,23 +6,25 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from dlm_jax.decoding.caches import AppendOnlyCache, CachePolicy, DualCache, PrefixCache
+from dlm_jax.decoding.canvas import bucket
 from dlm_jax.decoding.decoder import Decoder
-from dlm_jax.decoding.method import Method
-from dlm_jax.decoding.predict import TokenSampling
-from dlm_jax.decoding.rule import FromRule, Rule, needs_of
-from dlm_jax.decoding.termination import EndBlocks
+from dlm_jax.decoding.needs import needs_of
+from dlm_jax.decoding.predict import TokenSampling, Vocabulary
+from dlm_jax.decoding.rule import Rule, Wrapper
 from dlm_jax.errors import UserError, require_choice, require_integer
 from dlm_jax.methods.budget import WithinBudget
+from dlm_jax.methods.call_trace import WithTrace
 from dlm_jax.methods.flow.method import Flow, WithFlow
 from dlm_jax.methods.ordering import scores
 from dlm_jax.methods.ordering.schedules import FixedCount
 from dlm_jax.methods.speculation import WithDrafts
 from dlm_jax.methods.stopping import StopAtEnd
 from dlm_jax.methods.templates.growth import WithGrowth
+from dlm_jax.methods.templates.tokenized import TokenizedTemplate
 from dlm_jax.models.config import BlockCausal, ModelConfig
 from dlm_jax.models.network import Network
 from dlm_jax.policies.policy import Policy
-from dlm_jax.validation import Probability, check_fields
+from dlm_jax.validation import Probability, check_fields, check_part
 
 ON_CAUSAL_MODELS = "A causal model writes one token a call, left to right, under any method."
 _APPROXIMATE_CACHES = {"prefix": PrefixCache, "dual": DualCache}
@@ -99,57 +101,77 @@ class Sampler:
     stop_tokens: Literal["end", "eos"] | tuple[NonNegativeInt, ...] = "end"
 
     def __post_init__(self) -> None:
-        is_stateful = all(callable(getattr(self.rule, name, None)) for name in ("init", "step"))
-        if isinstance(self.rule, type) or not (callable(self.rule) or is_stateful):
-            raise UserError(
-                "A rule is a function, or an instance with __call__ or with init and step, "
-                f"not {self.rule!r}."
-            )
-        check_fields(self.rule)
+        _check_rule(self.rule)
         if self.steps is not None:
             require_integer("steps", self.steps, least=1)
         check_fields(self, LOOP_SETTINGS)
         require_choice("cache", self.cache, ("none", *_APPROXIMATE_CACHES))
         if self.refresh_every > 1 and self.cache == "none":
             raise UserError("refresh_every is a setting of the prefix and dual caches. Choose one.")
-        if self.drafts and self.flow:
-            raise UserError("A flow's soft states cannot be guessed. Set drafts=0.")
         if self.flow is not None:
             if not isinstance(self.flow, Flow):
                 raise UserError(f"flow must be a dlm_jax.Flow, not {self.flow!r:.60}.")
-            self.flow.check()
-        if self.growth and self.flow:
-            raise UserError("Spans cannot grow under a flow. Set growth=0, or use a discrete rule.")
-        if self.growth and self.budget and self.block_length:
-            raise UserError("Growth adds blocks that a budget has no calls for. Drop one of them.")
-        if self.budget and self.steps and needs_of(self.rule).revealed:
-            raise UserError("Remasking needs its whole schedule. Set its steps, and no budget.")
+            check_fields(self.flow)
+            check_part(self.flow.pace)
+        self._check_combination()
+
+    def _check_combination(self) -> None:
+        needs, name = needs_of(self.rule), type(self.rule).__name__
+        grower = "growth" if self.growth else name if needs.room else None
+        for is_refused, reason in (
+            (self.drafts and self.flow, "A flow's soft states cannot be guessed. Set drafts=0."),
+            (self.drafts and needs.branches, f"{name} runs branches of its own. Set drafts=0."),
+            (self.growth and needs.room, f"{name} inserts masks of its own. Set growth=0."),
+            (grower and self.flow, f"A text cannot grow under a flow. Drop {grower} or flow."),
+            (
+                self.budget and (needs.longest_block or (grower and self.block_length)),
+                f"{grower or name} adds blocks that a budget has no calls for. Drop one of them.",
+            ),
+            (
+                self.budget and self.steps and needs.revealed,
+                "Remasking needs its whole schedule. Set its steps, and no budget.",
+            ),
+            (
+                self.block_causal and (needs.room or needs.longest_block),
+                f"{name} moves the blocks, which block-causal attention fixes. Use another model.",
+            ),
+        ):
+            if is_refused:
+                raise UserError(reason)
 
     @property
     def steps(self) -> int | None:
         """The calls for each block, if the rule fixes them with a field `steps`."""
-        return getattr(self.rule, "steps", None)
+        rule = self.rule
+        while isinstance(rule, Wrapper) and not hasattr(rule, "steps"):
+            rule = rule.rule
+        return getattr(rule, "steps", None)
 
-    def decoder(self, config: ModelConfig) -> Decoder:
+    def decoder(
+        self,
+        config: ModelConfig,
+        template: TokenizedTemplate | None = None,
+        newline_ids: tuple[int, ...] = (),
+        trace: bool = False,
+    ) -> Decoder:
         """Wrap the rule in what the settings ask for, as `optax.adamw` chains its parts."""
         own = self.for_model(config)
-        method: Method = FromRule(own.rule, config)
+        rule = own.rule
         if self.budget is not None:
-            method = WithinBudget(method, self.budget, self.quota)
+            rule = WithinBudget(rule, self.budget, self.quota)
         if own.flow is not None:
-            method = WithFlow(method, own.flow, config.vocab_size)
-        method = EndBlocks(method, own.steps)
+            rule = WithFlow(rule, own.flow)
         if self.stop_at_end:
             named = {"end": config.end_ids, "eos": config.end_ids[:1]}
-            tokens = (
-                named[self.stop_tokens] if isinstance(self.stop_tokens, str) else self.stop_tokens
-            )
-            method = StopAtEnd(method, config, tuple(tokens), self.stop_when)
-        if self.growth:
-            limits = self.growth_size, self.growth_scope, self.growth_spans
-            method = WithGrowth(method, self.growth, *limits, self.growth_until == "end")
+            given = self.stop_tokens
+            tokens = named[given] if isinstance(given, str) else tuple(given)
+            rule = StopAtEnd(rule, tokens, self.stop_when)
+        if self.growth and template is not None:
+            rule = own._with_growth(rule, template)
         if own.drafts:
-            method = WithDrafts(method, config, own.drafts)
+            rule = WithDrafts(rule, own.drafts)
+        if trace:
+            rule = WithTrace(rule)
         sampling = TokenSampling(
             self.temperature,
             None if self.top_p == 1 else self.top_p,
@@ -159,10 +181,32 @@ class Sampler:
             self.defer_end,
             self.guidance or None,
         )
-        if not own.block_causal and not config.causal and self.cache != "none":
-            return Decoder(method, sampling, _APPROXIMATE_CACHES[self.cache](self.refresh_every))
-        return Decoder(
-            method, sampling, AppendOnlyCache() if own._appends(config) else CachePolicy()
+        needs, cache = needs_of(rule), CachePolicy()
+        if own.block_causal or config.causal:
+            # A rule that reads later blocks needs them run, which leaves little to cache.
+            cache = AppendOnlyCache() if self.exact_cache and not needs.response else cache
+        elif self.cache != "none":
+            cache = _APPROXIMATE_CACHES[self.cache](self.refresh_every)
+        return Decoder(rule, needs, Vocabulary.of(config, newline_ids), sampling, cache)
+
+    def _with_growth(self, rule: Rule, template: TokenizedTemplate) -> Rule:
+        # By default spans grow for half of the calls. Without steps, each mask counts as a call.
+        calls = sum(template.sizes)
+        if self.steps is not None:
+            calls = self.steps * -(-template.length // (self.block_length or template.length))
+        until = self.growth_until or min(calls, self.budget or calls) // 2
+        until = 2**30 if until == "end" else until
+        spans = template.as_spans(self.growth_cap)
+        return WithGrowth(
+            rule,
+            spans,
+            room=bucket(self.growth_size * int(spans.cap.sum()), 8),
+            level=self.growth,
+            size=self.growth_size,
+            until=until if self.budget is None else min(until, self.budget - 1),
+            scope=self.growth_scope,
+            which=self.growth_spans,
+            to_the_end=self.growth_until == "end",
         )
 
     def check_fits(self, config: ModelConfig, network: Network | None = None) -> None:
@@ -177,6 +221,7 @@ class Sampler:
             raise UserError("This model cannot decode block-causally. Leave out block_causal.")
         if self.block_causal and not (self.block_length or config.block_length):
             raise UserError("block_causal needs a block_length.")
+        self.for_model(config)  # The model's own blocks may not go with the rule.
         if not config.causal:
             return
         for name, is_on in (
@@ -201,13 +246,20 @@ class Sampler:
         is_same = all(getattr(self, name) is value for name, value in own.items())
         return self if is_same else dataclasses.replace(self, **own)
 
-    def _appends(self, config: ModelConfig) -> bool:
-        """A method that reads later blocks needs them run, which leaves little to cache."""
-        reads_ahead = self.growth or needs_of(self.rule).response
-        return bool((self.block_causal or config.causal) and self.exact_cache and not reads_ahead)
+
+def _check_rule(rule: Any) -> None:
+    is_stateful = all(callable(getattr(rule, name, None)) for name in ("init", "step"))
+    if isinstance(rule, type) or not (callable(rule) or is_stateful):
+        raise UserError(
+            "A rule is a function, or an instance with __call__ or with init and step, "
+            f"not {rule!r}."
+        )
+    check_fields(rule)
+    if isinstance(rule, Wrapper):
+        _check_rule(rule.rule)
 
 
-LOOP_SETTINGS = tuple(
+LOOP_SETTINGS: tuple[str, ...] = tuple(
     field.name for field in dataclasses.fields(Sampler) if field.name not in ("rule", "flow")
 )
 """The settings that go with any rule."""

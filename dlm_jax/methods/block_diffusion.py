@@ -7,11 +7,15 @@ import numpy as np
 from jaxtyping import Array, Int
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from dlm_jax.decoding.method import Counts, Decision, Needs, Observation, Positions, Scores
+from dlm_jax.decoding.canvas import Counts, Positions, Scores
+from dlm_jax.decoding.decision import Decision
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.observation import Observation
 from dlm_jax.methods.ordering import scores
 from dlm_jax.methods.ordering.scores import Score
 
 
+@Needs(exact_width=True)
 class QuotaThreshold(NamedTuple):
     """Commit all that score above `threshold` or, if they are too few, a quota of the best.
 
@@ -24,16 +28,13 @@ class QuotaThreshold(NamedTuple):
     calls: PositiveInt | None = None
     score: Score = scores.confidence
 
-    @property
-    def needs(self) -> Needs:
-        return Needs(exact_width=True)
-
     def __call__(self, seen: Observation) -> Positions:
         width = seen.masked.shape[-1]
         share, rest = divmod(width, width if self.calls is None else self.calls)
         return _sure_or_best(seen, self.score(seen), self.threshold, share + (seen.step < rest))
 
 
+@Needs(revealed=True)
 class TokenEditing(NamedTuple):
     """LLaDA2.1: fill masks by a threshold, and correct written tokens in the same call.
 
@@ -47,10 +48,6 @@ class TokenEditing(NamedTuple):
     editing_threshold: NonNegativeFloat = 0.9
     max_post_steps: NonNegativeInt = 16
     num_to_transfer: PositiveInt = 1
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(revealed=True)
 
     def init(self, seen: Observation) -> Counts:
         """The state counts the calls that were made on the full block."""
@@ -67,6 +64,7 @@ class TokenEditing(NamedTuple):
         return Decision(fills | edits, hold=hold, max_calls=most), post_steps
 
 
+@Needs()
 class PlannedCounts(NamedTuple):
     """Commit `counts[masks, call]` positions, where `masks` is how many the block began with."""
 
@@ -88,10 +86,6 @@ class PlannedCounts(NamedTuple):
             left = left - columns[-1]
         counts = np.stack(columns, 1).astype(np.int32)
         return cls(np.take_along_axis(counts, np.argsort(counts == 0, kind="stable"), 1), score)
-
-    @property
-    def needs(self) -> Needs:
-        return Needs()
 
     def __call__(self, seen: Observation) -> Positions:
         return seen.best(self.score(seen), jnp.asarray(self.counts)[seen.block_size, seen.step])

@@ -1,10 +1,11 @@
 """A hard limit on the network calls of a row."""
 
 import jax.numpy as jnp
-from jaxtyping import PyTree
+from jaxtyping import Array, Int, PyTree
 
-from dlm_jax.decoding.method import Counts, Decision, Observation, Wrapper
-from dlm_jax.methods.ordering.schedules import even_share
+from dlm_jax import Decision, Observation, Wrapper
+
+Counts = Int[Array, "batch 1"]
 
 
 class WithinBudget(Wrapper):
@@ -13,12 +14,18 @@ class WithinBudget(Wrapper):
     With `quota`, every call also commits enough of the surest positions to keep to that share.
     """
 
-    calls: Counts | int
+    calls: int
     quota: bool
 
+    def share(self, seen: Observation) -> Counts:
+        return (self.calls - seen.call + seen.step) // seen.blocks_left
+
     def step(self, state: PyTree, seen: Observation) -> tuple[Decision, PyTree]:
-        decision, state = self.method.step(state, seen)
-        share = (self.calls - seen.call + seen.step) // seen.blocks_left
-        calls_left = jnp.maximum(share - seen.step, 1)
-        needed = even_share(seen, seen.confidence, calls_left) & (self.quota | (calls_left == 1))
-        return decision._replace(commit=decision.commit | needed).within(share), state
+        decision, state = super().step(state, seen)
+        seen = decision.origin
+        calls_left = jnp.maximum(self.share(seen) - seen.step, 1)
+        needed = seen.best(seen.confidence, -(-seen.mask_count // calls_left))
+        commit = decision.commit | needed & (self.quota | (calls_left == 1))
+        if decision.insert is not None:  # No call would be left to fill new masks.
+            decision = decision._replace(insert=decision.insert * (calls_left > 1))
+        return decision._replace(commit=commit).within(self.share(seen)), state

@@ -8,11 +8,13 @@ from typing import Annotated, NamedTuple
 import jax
 from pydantic import NonNegativeFloat
 
-from dlm_jax.decoding.method import Needs, Observation, Positions
+from dlm_jax.decoding.canvas import Positions
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.observation import Observation
 from dlm_jax.policies.policy import UNMASKING, Policy, policy_for
-from dlm_jax.validation import check_fields
 
 
+@Needs()
 class Contraction(NamedTuple):
     """Commit what a supervised policy scores at least `theta`, or else the most confident position.
 
@@ -24,13 +26,6 @@ class Contraction(NamedTuple):
     policy: Annotated[Policy, policy_for(*UNMASKING)]
     theta: NonNegativeFloat = 0.9
     override: NonNegativeFloat = 0.999
-
-    def check(self) -> None:
-        check_fields(self)
-
-    @property
-    def needs(self) -> Needs:
-        return self.policy.needs
 
     def __call__(self, seen: Observation) -> Positions:
         score = jax.nn.sigmoid(self.policy(self.policy.design.read(seen)))

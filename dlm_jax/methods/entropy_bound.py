@@ -5,13 +5,14 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from pydantic import NonNegativeFloat
 
-from dlm_jax.decoding.method import Observation, Positions, any_width
+from dlm_jax.decoding.canvas import Positions
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.observation import Observation
 from dlm_jax.methods.ordering import scores
 from dlm_jax.methods.ordering.scores import Score
-from dlm_jax.validation import check_fields
 
 
-@any_width
+@Needs()
 class EntropyBound(NamedTuple):
     """Commit the best positions while their entropies, less the largest, sum to `bound` or less.
 
@@ -20,9 +21,6 @@ class EntropyBound(NamedTuple):
 
     bound: NonNegativeFloat = 0.1
     score: Score = scores.negative_entropy
-
-    def check(self) -> None:
-        check_fields(self)
 
     def __call__(self, seen: Observation) -> Positions:
         score = self.score(seen)

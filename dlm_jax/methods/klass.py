@@ -16,6 +16,7 @@ class History(NamedTuple):
     """For how many calls in a row each prediction has hardly moved."""
 
 
+@Needs(probabilities=True)
 class KLASS(NamedTuple):
     """Commit the confident positions whose predictions have stopped moving.
 
@@ -30,10 +31,6 @@ class KLASS(NamedTuple):
     divergence: NonNegativeFloat = 0.015
     history: PositiveInt = 2
     tokens_per_step: PositiveInt = 1
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(probabilities=True)
 
     def init(self, seen: Observation) -> History:
         return History(jnp.zeros_like(seen.probabilities), jnp.zeros_like(seen.token))

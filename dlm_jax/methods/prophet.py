@@ -8,6 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from dlm_jax import Decision, Needs, Observation, scores
 
 
+@Needs(response=True)
 class Prophet(NamedTuple):
     """Decode as LLaDA does, and fill in all that is left as soon as the answer is clear.
 
@@ -24,10 +25,6 @@ class Prophet(NamedTuple):
     steps: PositiveInt | None = None
     answer_start: NonNegativeInt = 0
     answer_length: NonNegativeInt = 0
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(response=True)
 
     def __call__(self, seen: Observation) -> Decision:
         steps = seen.block_size if self.steps is None else self.steps

@@ -13,6 +13,7 @@ Scores = Float[Array, "batch block"]
 _LOOP_START, _LOOP_END, _LOOP_ALPHA = 0.55, 0.05, 0.9
 
 
+@Needs(revealed=True)
 class ReMDM(NamedTuple):
     """The reverse process, except that a written token is masked again with probability sigma.
 
@@ -29,10 +30,6 @@ class ReMDM(NamedTuple):
     steps: PositiveInt | None = None
     eta: Annotated[float, Field(ge=0, le=1)] = 0.02
     variant: Annotated[Literal["cap", "rescale", "conf", "loop"], "variant"] = "cap"
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(revealed=True)
 
     def init(self, seen: Observation) -> Scores:
         """The state is each token's confidence at the call that wrote it."""

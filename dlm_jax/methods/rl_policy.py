@@ -12,9 +12,10 @@ from jaxtyping import Array, Float, Int
 from pydantic import NonNegativeFloat, PositiveFloat
 
 from dlm_jax.decoding import noise
-from dlm_jax.decoding.method import Needs, Observation, Positions, Scores
+from dlm_jax.decoding.canvas import Positions, Scores
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.observation import Observation
 from dlm_jax.policies.policy import UNMASKING, Policy, policy_for
-from dlm_jax.validation import check_fields
 
 UNCHOSEN = 2**30
 _NEVER = -1e9  # It is finite because a row with no candidate would otherwise have a NaN gradient.
@@ -22,6 +23,7 @@ _NEVER = -1e9  # It is finite because a row with no candidate would otherwise ha
 Ranks = Int[Array, "batch columns"]
 
 
+@Needs()
 class RLPolicy(NamedTuple):
     """Draw the positions from a policy. If the draw is empty, commit its favourite.
 
@@ -33,13 +35,6 @@ class RLPolicy(NamedTuple):
     policy: Annotated[Policy, policy_for(*UNMASKING)]
     temperature: Annotated[PositiveFloat, "policy_temperature"] = 1.0
     speed: NonNegativeFloat = 1.0
-
-    def check(self) -> None:
-        check_fields(self)
-
-    @property
-    def needs(self) -> Needs:
-        return self.policy.needs
 
     def __call__(self, seen: Observation) -> Positions:
         logits = self.policy(self.policy.design.read(seen))

@@ -5,46 +5,36 @@ next call runs the text and its drafts together. Where a true step leads to the 
 draft's predictions give a second true step, and so on. The tokens are those of plain decoding.
 """
 
-import dataclasses
+import operator
 
 import jax
-import jax.numpy as jnp
 from jaxtyping import PyTree
 
-from dlm_jax.decoding.canvas import Canvas, where_rows
-from dlm_jax.decoding.method import Decision, Observation, Wrapper
-from dlm_jax.decoding.observe import observation_of, prediction_in
-from dlm_jax.decoding.write import write
-from dlm_jax.models.config import ModelConfig
+from dlm_jax import Decision, Needs, Observation, Static, UserError, Wrapper, where_rows
 
 
 class WithDrafts(Wrapper):
-    config: ModelConfig
-    count: int = dataclasses.field(metadata={"static": True})
+    count: Static[int]
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(branches=self.count)
 
     def step(self, state: PyTree, seen: Observation) -> tuple[Decision, PyTree]:
-        def advance(now: tuple[Canvas, PyTree], outputs: PyTree) -> tuple[Canvas, PyTree]:
-            own = observation_of(now[0], seen.columns, seen.block_columns, *outputs)
-            decision, state = self.method.step(now[1], own)
-            return where_rows(
-                jnp.ones(len(own.step), bool), (write(own, decision, self.config), state), now
-            )
+        decision, state = super().step(state, seen)
+        if decision.embedding_offset is not None or decision.held is not None:
+            raise UserError("drafts cannot guess a rule's embedding_offset or held. Set drafts=0.")
+        decide = super().step
 
-        def verify(carried: PyTree, draft: PyTree) -> tuple[PyTree, None]:
-            (now, last, is_accepted), (tokens, outputs, is_first) = carried, draft
-            is_right = ~now[0].starts_afresh & (now[0].tokens == tokens).all(-1)
-            is_accepted &= is_first | is_right
-            now, last = where_rows(is_accepted, (advance(now, outputs), outputs), (now, last))
-            return (now, last, is_accepted), None
+        def verify(_: int, accepted: tuple[Decision, PyTree]) -> tuple[Decision, PyTree]:
+            following = seen.after(accepted[0])
+            return where_rows(following.was_run, decide(accepted[1], following), accepted)
 
-        def guess(now: tuple[Canvas, PyTree], _: None) -> tuple[PyTree, PyTree]:
-            return (now := advance(now, last)), now[0].tokens
+        def guess(now: tuple[Observation, PyTree], _: None) -> tuple[PyTree, Observation]:
+            guessed, state = decide(now[1], now[0])
+            return (draft := now[0].after(guessed), state), draft
 
-        last = prediction_in(seen), seen.hidden
-        texts = seen.drafts or jax.tree.map(lambda of: of[:, None], (seen.canvas.tokens, last))
-        tokens, outputs = jax.tree.map(lambda of: of.swapaxes(0, 1), texts)
-        start = (seen.canvas, state), last, jnp.ones(len(seen.step), bool)
-        drafts = tokens, outputs, jnp.arange(len(tokens)) == 0
-        (now, last, _), _ = jax.lax.scan(verify, start, drafts)
-        guesses = jax.lax.scan(guess, now, length=self.count)[1].swapaxes(0, 1)
-        return Decision(seen.masked, outcome=now[0], drafts=guesses), now[1]
+        decision, state = jax.lax.fori_loop(0, self.count, verify, (decision, state))
+        _, stacked = jax.lax.scan(guess, (seen.after(decision), state), length=self.count)
+        drafts = [jax.tree.map(operator.itemgetter(at), stacked) for at in range(self.count)]
+        return decision._replace(branches=drafts), state

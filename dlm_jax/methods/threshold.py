@@ -5,11 +5,12 @@ from typing import Annotated, Any, NamedTuple
 import jax.numpy as jnp
 from pydantic import AfterValidator, NonNegativeFloat, ValidationInfo
 
-from dlm_jax.decoding.method import Observation, Positions, any_width
+from dlm_jax.decoding.canvas import Positions
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.observation import Observation
 from dlm_jax.errors import require_number
 from dlm_jax.methods.ordering import scores
 from dlm_jax.methods.ordering.scores import Score
-from dlm_jax.validation import check_fields
 
 
 def _in_range_of_score(level: float, info: ValidationInfo[Any]) -> float:
@@ -18,30 +19,24 @@ def _in_range_of_score(level: float, info: ValidationInfo[Any]) -> float:
     return require_number("threshold", level, most=1.0) if is_probability else level
 
 
-@any_width
+@Needs()
 class Threshold(NamedTuple):
     """Commit every position that scores at least `level`, and always the best one."""
 
     level: Annotated[float, AfterValidator(_in_range_of_score), "threshold"] = 0.9
     score: Score = scores.confidence
 
-    def check(self) -> None:
-        check_fields(self)
-
     def __call__(self, seen: Observation) -> Positions:
         score = self.score(seen)
         return seen.best(score, 1) | (seen.masked & ~seen.deferred & (score >= self.level))
 
 
-@any_width
+@Needs()
 class Factor(NamedTuple):
     """Commit the best r positions, as long as (r + 1)(1 - score of the r-th) <= `factor`."""
 
     factor: NonNegativeFloat = 1.0
     score: Score = scores.confidence
-
-    def check(self) -> None:
-        check_fields(self)
 
     def __call__(self, seen: Observation) -> Positions:
         score = self.score(seen)

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -20,34 +19,23 @@ from dlm_jax.models.weights import layer_of
 _SMALL_LAYER = 2**18  # Below so many weights, copying a layer costs less than compiling each.
 
 
-class Arrangement(NamedTuple):
-    stacked: bool
-    """Stacked layers are scanned, so they compile once. But only a TPU can multiply by a layer
-    inside its stack. Other devices copy the layer out first, on every call."""
-    fused: bool
-    """Fused projections make four matmuls a layer instead of seven, which saves kernel launches.
-    A CPU gains nothing from that."""
+def _stacks(network: Network) -> bool:
+    size = sum(math.prod(spec.shape) for spec in weight_specs(network.config)["layers"].values())
+    return size < _SMALL_LAYER or network.device.stacks_layers(network.config)
 
 
-def arrangement_for(config: ModelConfig, mesh: Mesh) -> Arrangement:
-    platform = sharding.platform_of(mesh)
-    size = sum(math.prod(spec.shape) for spec in weight_specs(config)["layers"].values())
-    # A TPU's grouped product would copy a layer's experts out of their stack.
-    is_stacked = (platform == "tpu" and not config.experts) or size < _SMALL_LAYER
-    return Arrangement(stacked=is_stacked, fused=platform != "cpu")
-
-
-def arrange(network: Network, arrangement: Arrangement | None = None) -> Network:
+def arrange(network: Network, stacked: bool | None = None) -> Network:
     """Stack and fuse the layers as suits the devices.
 
     `network` must have a tuple of layers under each name. It is emptied, so that no weight is held
     twice.
     """
     config, mesh, stored = network.config, network.mesh, network.weights["layers"]
-    stacked, fused = arrangement or arrangement_for(config, mesh)
+    stacked = _stacks(network) if stacked is None else stacked
+    fused = network.device.fuses_projections
     layers = [layer_of(config, stored, index) for index in range(config.layers)]
     stored.clear()
-    if fused or config.joined_projections or copies_of_keys(config, mesh.shape["model"]) > 1:
+    if fused or config.joined_projections or config.copies_of_keys(mesh.shape["model"]) > 1:
         for index in range(config.layers):
             layer = layers[index]  # The experts stay as they are, and `jit` would copy them.
             changing = {name: layer.pop(name) for name in list(layer) if "expert" not in name}
@@ -61,10 +49,11 @@ def arrange(network: Network, arrangement: Arrangement | None = None) -> Network
     return dataclasses.replace(network, weights=network.weights | {"layers": arranged})
 
 
-def abstract(network: Network, arrangement: Arrangement | None = None) -> Network:
+def abstract(network: Network, stacked: bool | None = None) -> Network:
     """Return the shapes that `arrange` would give, for a network whose weights are only shapes."""
     config, mesh = network.config, network.mesh
-    stacked, fused = arrangement or arrangement_for(config, mesh)
+    stacked = _stacks(network) if stacked is None else stacked
+    fused = network.device.fuses_projections
     first = {name: of[0] for name, of in network.weights["layers"].items()}
 
     def each(name: str, like: Array) -> jax.ShapeDtypeStruct | tuple[jax.ShapeDtypeStruct, ...]:
@@ -80,16 +69,11 @@ def abstract(network: Network, arrangement: Arrangement | None = None) -> Networ
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def arrange_layer(config: ModelConfig, mesh: Mesh, fused: bool, layer: Layer) -> Layer:
-    axes, copies = _axes(config), copies_of_keys(config, mesh.shape["model"])
+    axes, copies = _axes(config), config.copies_of_keys(mesh.shape["model"])
     layer = transformer.separate(config, layer)
     layer = {name: _regroup(config, copies, axes[name], weight) for name, weight in layer.items()}
     layer = transformer.fuse(config, layer) if fused and "query" in layer else layer
     return {name: sharding.constrained(mesh, axes[name], weight) for name, weight in layer.items()}
-
-
-def copies_of_keys(config: ModelConfig, width: int) -> int:
-    """Count the copies of each key/value head that let `width` devices hold whole heads."""
-    return width // math.gcd(width, config.kv_heads)
 
 
 def _regroup(

@@ -1,6 +1,7 @@
 """A network's architecture and sizes."""
 
 import dataclasses
+import math
 from typing import Literal
 
 from dlm_jax.errors import UserError, require_integer
@@ -85,6 +86,10 @@ class ModelConfig:
             return range(self.dense_layers, self.layers)
         is_mlp = name.startswith(("gate", "up", "down"))
         return range(self.dense_layers if self.experts and is_mlp else self.layers)
+
+    def copies_of_keys(self, ways: int) -> int:
+        """How many copies of each key/value head let so many devices hold whole heads."""
+        return ways // math.gcd(ways, self.kv_heads)
 
     def check(self) -> None:
         for name in ("width", "layers", "heads", "kv_heads", "head_size", "mlp_width"):

@@ -2,19 +2,13 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jaxtyping import Array, Float
 
+from dlm_jax.models.cache import Cache, Index
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import (
-    Hidden,
-    Layer,
-    Pass,
-    Slots,
-    linear,
-    merge_heads,
-    project,
-    split_heads,
-)
+from dlm_jax.models.devices import Device
+from dlm_jax.models.layers import Hidden, Layer, Pass, merge_heads, project, split_heads
+from dlm_jax.models.metadata import Metadata
 from dlm_jax.models.weights import Specs, bias, matrix, norm_scale
 
 
@@ -43,33 +37,38 @@ def specs(config: ModelConfig) -> Specs:
     return {"shared": shared, "layers": layers}
 
 
-def enter(config: ModelConfig, shared: Layer, embeddings: Hidden, slots: Slots) -> Hidden:
+def enter(config: ModelConfig, shared: Layer, embeddings: Hidden, metadata: Metadata) -> Hidden:
     return _layer_norm(config, embeddings, shared["embedding_norm"])
 
 
 def layer(
-    config: ModelConfig, weights: Layer, index: Int[Array, ""] | int, hidden: Hidden, run: Pass
-) -> Hidden:
+    config: ModelConfig, device: Device, weights: Layer, index: Index, hidden: Hidden, run: Pass
+) -> tuple[Hidden, Cache | None]:
     # The embeddings are already normed, so the first layer has no norm of its own.
     normed = jnp.where(index == 0, hidden, _layer_norm(config, hidden, weights["attention_norm"]))
-    queries, keys, values = jnp.split(project(weights, "query_key_value", normed), 3, axis=-1)
+    projected = project(device, weights, "query_key_value", normed)
+    queries, keys, values = jnp.split(projected, 3, axis=-1)
     heads = (split_heads(part, config.head_size) for part in (run.narrow(queries), keys, values))
-    attended = merge_heads(run.attend(*heads))
-    hidden = run.narrow(hidden) + project(weights, "output", attended)
+    attended, cache = run.attend(*heads)
+    hidden = run.narrow(hidden) + project(device, weights, "output", merge_heads(attended))
     normed = _layer_norm(config, hidden, weights["mlp_norm"])
-    gate, up = jnp.split(project(weights, "gate_up", normed), 2, axis=-1)
-    return hidden + project(weights, "down", jax.nn.gelu(gate, approximate=False) * up)
+    gate, up = jnp.split(project(device, weights, "gate_up", normed), 2, axis=-1)
+    return hidden + project(
+        device, weights, "down", jax.nn.gelu(gate, approximate=False) * up
+    ), cache
 
 
 def leave(config: ModelConfig, shared: Layer, hidden: Hidden) -> Hidden:
     return _layer_norm(config, hidden, shared["final_norm"])
 
 
-def head(config: ModelConfig, shared: Layer, hidden: Hidden) -> Float[Array, "batch length vocab"]:
-    dense = jax.nn.gelu(linear(hidden, shared["head_dense"]), approximate=False)
+def head(
+    config: ModelConfig, device: Device, shared: Layer, hidden: Hidden
+) -> Float[Array, "batch length vocab"]:
+    dense = jax.nn.gelu(project(device, shared, "head_dense", hidden), approximate=False)
     normed = _layer_norm(config, dense, shared["head_norm"])
-    table = shared["embedding" if config.tied_head else "head"]
-    return linear(normed, table, jnp.float32) + shared["head_bias"]
+    table = "embedding" if config.tied_head else "head"
+    return project(device, shared, table, normed, jnp.float32) + shared["head_bias"]
 
 
 def _layer_norm(config: ModelConfig, hidden: Hidden, scale: Float[Array, " width"]) -> Hidden:

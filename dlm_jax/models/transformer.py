@@ -5,21 +5,15 @@ from collections.abc import Callable, Sequence
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Float, Int, PRNGKeyArray
+from jaxtyping import Array, Float
 
-from dlm_jax.models import experts
+from dlm_jax.models import experts, position_groups
 from dlm_jax.models.attention import Heads
+from dlm_jax.models.cache import Cache, Index
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import (
-    Hidden,
-    Layer,
-    Pass,
-    Slots,
-    linear,
-    merge_heads,
-    project,
-    split_heads,
-)
+from dlm_jax.models.devices import Device
+from dlm_jax.models.layers import Hidden, Layer, Pass, merge_heads, project, split_heads
+from dlm_jax.models.metadata import Metadata
 from dlm_jax.models.weights import Specs, WeightSpec, bias, matrix, norm_scale, normal
 
 _PROJECTIONS = ("query", "key", "value")
@@ -65,43 +59,38 @@ def specs(config: ModelConfig) -> Specs:
         layers["key_bias"] = layers["value_bias"] = bias(keys, "kv_heads")
     if config.position_groups:
         shape = (config.heads, 2 ** len(config.position_groups))
-        layers["group_bias"] = WeightSpec(shape, ("heads", None), _favour_one_grouping)
+        layers["group_bias"] = WeightSpec(shape, ("heads", None), position_groups.initial_table)
     return {"shared": shared, "layers": layers}
 
 
-def _favour_one_grouping(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float[Array, "..."]:
-    """Start head h looking within grouping h, so the structure is in use from the first step."""
-    heads, combinations = shape[-2:]
-    grouping = jnp.arange(heads)[:, None] % (combinations.bit_length() - 1)
-    return jnp.broadcast_to(5.0 * (jnp.arange(combinations) >> grouping & 1), shape)
-
-
-def enter(config: ModelConfig, shared: Layer, embeddings: Hidden, slots: Slots) -> Hidden:
+def enter(config: ModelConfig, shared: Layer, embeddings: Hidden, metadata: Metadata) -> Hidden:
     if config.learned_positions:
-        return embeddings + shared["positions"][slots.positions]
+        return embeddings + shared["positions"][metadata.positions]
     return embeddings
 
 
 def layer(
-    config: ModelConfig, weights: Layer, index: Int[Array, ""] | int, hidden: Hidden, run: Pass
-) -> Hidden:
+    config: ModelConfig, device: Device, weights: Layer, index: Index, hidden: Hidden, run: Pass
+) -> tuple[Hidden, Cache | None]:
     normed = _rms_norm(config, hidden, weights["attention_norm"])
-    attended = merge_heads(run.attend(*_heads(config, weights, normed, run)))
-    hidden = run.narrow(hidden) + project(weights, "output", attended)
+    attended, cache = run.attend(*_heads(config, device, weights, normed, run))
+    hidden = run.narrow(hidden) + project(device, weights, "output", merge_heads(attended))
 
     normed = _rms_norm(config, hidden, weights["mlp_norm"])
     if "router" not in weights:
-        return hidden + _mlp(weights, normed)
-    hidden += experts.mixture(config, run.mesh, weights, normed, run.live)
-    return hidden + _mlp(weights, normed, "shared_") if config.shared_expert_width else hidden
+        return hidden + _mlp(device, weights, normed), cache
+    hidden += experts.mixture(config, device, weights, normed, run.live)
+    if config.shared_expert_width:
+        hidden += _mlp(device, weights, normed, "shared_")
+    return hidden, cache
 
 
-def _mlp(weights: Layer, normed: Hidden, kind: str = "") -> Hidden:
+def _mlp(device: Device, weights: Layer, normed: Hidden, kind: str = "") -> Hidden:
     if "gate_up" in weights:
-        gate, up = jnp.unstack(project(weights, "gate_up", normed), axis=2)
+        gate, up = jnp.unstack(project(device, weights, "gate_up", normed), axis=2)
     else:
-        gate, up = project(weights, kind + "gate", normed), project(weights, kind + "up", normed)
-    return project(weights, kind + "down", jax.nn.silu(gate) * up)
+        gate, up = (project(device, weights, kind + name, normed) for name in ("gate", "up"))
+    return project(device, weights, kind + "down", jax.nn.silu(gate) * up)
 
 
 def separate(config: ModelConfig, weights: Layer) -> Layer:
@@ -141,16 +130,18 @@ def _joined(
     return rest
 
 
-def _heads(config: ModelConfig, weights: Layer, normed: Hidden, run: Pass) -> list[Heads]:
+def _heads(
+    config: ModelConfig, device: Device, weights: Layer, normed: Hidden, run: Pass
+) -> list[Heads]:
     size = config.head_size
     if "query_key_value" in weights:
-        fused = project(weights, "query_key_value", normed)
+        fused = project(device, weights, "query_key_value", normed)
         parts = jnp.split(fused, [fused.shape[-1] - 2 * size, fused.shape[-1] - size], axis=-1)
         features = [part.reshape(*normed.shape[:2], -1) for part in parts]
         features[0] = run.narrow(features[0])
     else:
-        features = [project(weights, "query", run.narrow(normed))]
-        features += [project(weights, "key", normed), project(weights, "value", normed)]
+        features = [project(device, weights, "query", run.narrow(normed))]
+        features += [project(device, weights, name, normed) for name in ("key", "value")]
     if config.qkv_bias:
         biases = [weights[f"{name}_bias"] for name in _PROJECTIONS]
         features = [
@@ -168,9 +159,10 @@ def leave(config: ModelConfig, shared: Layer, hidden: Hidden) -> Hidden:
     return _rms_norm(config, hidden, shared["final_norm"])
 
 
-def head(config: ModelConfig, shared: Layer, hidden: Hidden) -> Float[Array, "batch length vocab"]:
-    table = shared["embedding" if config.tied_head else "head"]
-    return linear(hidden, table, jnp.float32)
+def head(
+    config: ModelConfig, device: Device, shared: Layer, hidden: Hidden
+) -> Float[Array, "batch length vocab"]:
+    return project(device, shared, "embedding" if config.tied_head else "head", hidden, jnp.float32)
 
 
 def _rms_norm(config: ModelConfig, hidden: Array, scale: Float[Array, " features"]) -> Array:

@@ -6,7 +6,8 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
-from dlm_jax.decoding.method import Needs, Observation
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.observation import Observation
 from dlm_jax.validation import Section
 
 
@@ -53,9 +54,9 @@ class Design(Section):
         )
 
     def read(self, seen: Observation) -> Inputs:
-        so_far = seen.noise.call if self.clock == "calls" else seen.revealed[:, 0]
+        so_far = seen.call[:, 0] if self.clock == "calls" else seen.revealed[:, 0]
         return Inputs(
-            confidence=seen.confidence[..., None] if seen.top is None else seen.top,
+            confidence=seen.top if self.top > 1 else seen.confidence[..., None],
             hidden=seen.hidden if self.hidden_width else None,
             open=seen.open,
             own=seen.own,

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, PyTree
 
-from dlm_jax.decoding.method import Scores
+from dlm_jax.decoding.canvas import Scores
 from dlm_jax.models import attention
 from dlm_jax.models.layers import merge_heads, split_heads
 from dlm_jax.policies.design import Design, Inputs
@@ -71,8 +71,10 @@ class Transformer(nnx.Module):
         parts = jnp.split(self.query_key_value(x), 3, -1)
         queries, keys, values = (split_heads(part, size) for part in parts)
         by = attention.rotation(jnp.asarray(inputs.position), _ROPE_THETA, size)
-        source = attention.Keys(attention.rotate(keys, by), values, jnp.array(inputs.own)[:, None])
-        attended = attention.attend(attention.rotate(queries, by), source)
+        queries, keys = attention.rotate(queries, by), attention.rotate(keys, by)
+        attended = attention.attend(
+            queries, keys, values, attention.Mask(jnp.array(inputs.own)[:, None])
+        )
         mixed: Array = self.output(merge_heads(attended))
         return mixed
 

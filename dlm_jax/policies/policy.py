@@ -10,7 +10,7 @@ import pydantic
 from jaxtyping import Array, PyTree
 
 from dlm_jax.checkpoints.identity import Denoiser
-from dlm_jax.decoding.method import Needs
+from dlm_jax.decoding.needs import Needs
 from dlm_jax.errors import UserError
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.network import Network

@@ -33,16 +33,17 @@ def _decode_seconds(
 ) -> float:
     """The time from the first call of one batch to its last."""
     sampler, layout, config = program.sampler, program.layout, program.config
+    decoder = program.job.decoder
     if program.dtype == "float32":
         chip = chip._replace(flops=chip.float32_flops)
-    length = work.mean_prompt + program.request.response_width(config, sampler)
-    texts = rows * (2 if sampler.guidance else 1) * (1 + sampler.drafts)
+    length = work.mean_prompt + layout.length - layout.response_start
+    texts = rows * (2 if sampler.guidance else 1) * (1 + decoder.needs.branches)
 
     def call(queries: float) -> float:
         sizes = queries, length, layout.block_length
         return _call_seconds(config, program.dtype, chip, width, texts, *sizes)
 
-    if not sampler.decoder(config).cache.stores:
+    if not decoder.cache.stores:
         return work.calls * call(length)
     is_exact = sampler.block_causal or config.causal
     blocks = math.ceil(layout.span / layout.block_length)

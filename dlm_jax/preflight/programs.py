@@ -10,14 +10,14 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from dlm_jax.decoding import engine
+from dlm_jax.decoding import batch
 from dlm_jax.decoding.canvas import Layout
 from dlm_jax.decoding.predict import MOST_LOGITS
+from dlm_jax.inference.job import Job
 from dlm_jax.inference.request import Request
 from dlm_jax.inference.sampler import Sampler
-from dlm_jax.models import arrangement
+from dlm_jax.models import arrangement, devices
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.fused_attention import choose_kernel
 from dlm_jax.models.network import Network, weight_specs
 from dlm_jax.training.config import TrainingConfig
 from dlm_jax.training.denoiser.objective import DenoiserConfig, trace_update
@@ -33,25 +33,34 @@ class Decoding(NamedTuple):
     sampler: Sampler
     request: Request
     """The longest request that will be decoded."""
-    traced_calls: int = 0
+
+    @property
+    def job(self) -> Job:
+        sampler, decoder = (
+            self.sampler.for_model(self.config),
+            self.sampler.decoder(self.config, self.request.template),
+        )
+        return Job(0, self.request, 0, self.config, sampler, *decoder.split())
 
     @property
     def layout(self) -> Layout:
-        return self.request.layout(self.config, self.sampler)
+        return self.job.layout()
 
     def trace(self, mesh: Mesh, rows: int) -> jax.stages.Traced:
-        config, kernel = self.config, choose_kernel(self.config, mesh, self.dtype)
-        network = arrangement.abstract(Network.abstract(config, mesh, self.dtype, kernel))
-        row, slots = self.request.row(0, 0, config, self.sampler), rows * mesh.shape["data"]
-        decoder = self.sampler.decoder(config)
-        return engine.trace(network, decoder, self.layout, row, slots, self.traced_calls)
+        device = devices.choose(mesh, self.config, self.dtype)
+        network, job = (
+            arrangement.abstract(Network.abstract(self.config, device, self.dtype)),
+            self.job,
+        )
+        slots = rows * mesh.shape["data"]
+        return batch.trace(network, job.decoder, self.layout, job.row(self.layout), slots)[0]
 
     def estimate(self, data: int, model: int, rows: int) -> float:
         """Bytes on a chip: weights, cache, and the larger of a layer's work and the logits."""
-        chip, decoder = ChipSizes(self.config, self.dtype, model), self.sampler.decoder(self.config)
+        chip, decoder = ChipSizes(self.config, self.dtype, model), self.job.decoder
         length, views = self.layout.length, 2 if self.sampler.guidance else 1
         held = chip.weights("shared", "layers") * chip.size
-        texts = views * rows * (1 + self.sampler.drafts)
+        texts = views * rows * (1 + decoder.needs.branches)
         work = texts * chip.layer_work(length, length)
         if decoder.cache.stores:
             held += views * (rows + 2) * chip.cache(length)  # A refreshed row is made twice over.
@@ -59,10 +68,8 @@ class Decoding(NamedTuple):
                 self.layout.span if self.sampler.cache == "prefix" else self.layout.block_length
             )
             work = max(work / texts * views, texts * chip.layer_work(window, length))
-        needs = decoder.method.needs
+        needs = decoder.needs
         columns = self.layout.span if needs.response else self.layout.block_length
-        noted = 16 + 4 * needs.top + needs.hidden * self.config.width * chip.size
-        held += 2 * (1 + engine.QUEUE_PER_SLOT) * rows * self.traced_calls * columns * noted
         # For each position a flow keeps two embeddings, and a rule may keep its distributions.
         kept = 2 * self.config.width * (needs.mixture is not None)
         kept += 2 * self.config.vocab_size * (needs.probabilities + needs.logits)
@@ -139,7 +146,7 @@ class ChipSizes:
 
     def __init__(self, config: ModelConfig, dtype: str, model: int) -> None:
         self.config, self.size = config, jnp.dtype(dtype).itemsize
-        copies = arrangement.copies_of_keys(config, model)
+        copies = config.copies_of_keys(model)
         self.kv_heads = config.kv_heads * copies / model
         self.heads = self.kv_heads * math.ceil(config.heads / config.kv_heads / copies)
         self.model = model

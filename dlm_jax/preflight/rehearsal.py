@@ -13,12 +13,13 @@ from dlm_jax import hosts, sharding, storage
 from dlm_jax.errors import UserError
 from dlm_jax.preflight import stand_ins
 from dlm_jax.runs.config import RunConfig, training_seeds_of
-from dlm_jax.runs.evaluate import Job
+from dlm_jax.runs.experiment import Experiment
 from dlm_jax.storage import Json
 from dlm_jax.tasks.registry import get_task
 from dlm_jax.training.denoiser.from_scratch import FromScratch
 from dlm_jax.training.denoiser.recipe import DenoiserRecipe
-from dlm_jax.training.registry import Recipe, config_class, recipe_for
+from dlm_jax.training.recipe import Recipe
+from dlm_jax.training.registry import config_class, recipe_for
 from dlm_jax.training.trainer import Progress
 
 _MARK = "rehearsal.txt"
@@ -114,9 +115,12 @@ def _read_all(config: Json, folder: Path, progress: Progress) -> list[str]:
     if "train" in config:
         recipes = {"the training": recipe_for(config)}
     else:
-        job = Job(RunConfig.of(config), progress)
-        recipes = {**job.denoisers.recipes, **job.learned.recipes}
-        for stage in job.stages:
+        run, titles = (
+            Experiment(config),
+            {"models": "", "policies": "policy ", "adapters": "adapter "},
+        )
+        recipes = {titles[section] + name: of for (section, name), of in run.recipes.items()}
+        for stage in run.stages:
             what = f"{stage.point.task} ({stage.suite.protocol.name})"
             what += " for validation" * stage.is_validation
             found[what] = _counted(what, stage.suite.prompts.tokens, stage.suite.shortfalls)

@@ -13,6 +13,7 @@ from dlm_jax.checkpoints.convert import write_network
 from dlm_jax.checkpoints.locate import NotServed
 from dlm_jax.checkpoints.model import describe
 from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.devices import Device
 from dlm_jax.models.network import Network
 from dlm_jax.storage import Json
 
@@ -62,7 +63,7 @@ def write(name: str, folder: Path, mesh: Mesh, is_causal: bool = False) -> str |
         placed: jax.Array = jax.device_put(values, like.sharding)
         return placed
 
-    network = jax.tree.map(draw, Network.abstract(config, mesh, "float32"))
+    network = jax.tree.map(draw, Network.abstract(config, Device(mesh), "float32"))
     write_network(folder, network, write_tokenizer, families.native_settings(config))
     return refusal
 

@@ -18,9 +18,10 @@ from jaxtyping import Array, Bool, Float, Int
 from dlm_jax import hosts, sharding, storage
 from dlm_jax.checkpoints.model import Description, describe, load_as_stored
 from dlm_jax.errors import UserError
-from dlm_jax.models import arrangement, fused_attention, transformer
+from dlm_jax.models import arrangement, devices, transformer
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import Layer, slots_of
+from dlm_jax.models.devices import Device
+from dlm_jax.models.layers import Layer
 from dlm_jax.models.network import Network
 from dlm_jax.models.weights import dtype_of, layer_of
 from dlm_jax.preflight import reference as references
@@ -42,11 +43,12 @@ Live = Bool[np.ndarray | Array, "2 length"]
 class _Variant(NamedTuple):
     """One way of computing the model."""
 
-    mesh: Mesh
+    device: Device
     dtype: str
-    kernel: str | None = None
     as_decoded: bool = False
     """Whether the weights are arranged and split as they are for decoding."""
+    is_one_block: bool = False
+    """Whether all tokens see each other, as in a cached step. A mask would rule out a kernel."""
 
 
 @dataclasses.dataclass
@@ -80,16 +82,22 @@ def verify(
     live = np.arange(len(tokens)) >= np.array([[0], [0 if config.position_groups else _PADDING]])
 
     alone = sharding.make_mesh((1, 1), jax.local_devices()[:1])
-    plain, half = _Variant(alone, "float32"), _Variant(alone, "bfloat16")
-    kernel = fused_attention.choose_kernel(config, mesh, "bfloat16")
+    simple = devices.choose(alone, config, "float32")
+    plain, half = _Variant(simple, "float32"), _Variant(simple, "bfloat16")
+    fast, exact = (devices.choose(mesh, config, dtype) for dtype in ("bfloat16", "float32"))
     pairs = {
-        "fused against plain attention": (_Variant(mesh, "bfloat16", kernel, True), half),
-        "sharded against unsharded": (_Variant(mesh, "float32", None, True), plain),
+        "fused against plain attention": (
+            _Variant(fast, "bfloat16", True, True),
+            half._replace(is_one_block=True),
+        ),
+        "sharded against unsharded": (_Variant(exact, "float32", True), plain),
         "bfloat16 against float32": (half, plain),
     }
     checks = {name: Check(name, TOLERANCES[variant.dtype]) for name, (variant, _) in pairs.items()}
     fused, sharded, _ = checks.values()
-    fused.skipped_because = None if kernel else "no fused kernel is used on this device"
+    fused.skipped_because = (
+        None if fast.fuses_attention else "no fused kernel is used on this device"
+    )
     sharded.skipped_because = None if mesh.size > 1 else "there is one device"
     ids, against_torch = Check("token ids against PyTorch"), Check("layers against PyTorch")
     if reference is None:
@@ -103,7 +111,7 @@ def verify(
     current: np.ndarray = np.stack([tokens] * 2)
     stages = ["embedding", *(f"layer {index}" for index in range(config.layers)), "logits"]
     for number, stage in enumerate(stages):
-        run = _stage_runner(model.network, number - 1, alone, current, live)
+        run = _stage_runner(model.network, number - 1, alone, current, np.stack([tokens] * 2), live)
         for name, (variant, simpler) in pairs.items():
             if not checks[name].skipped_because:
                 checks[name].errors[stage] = error(run(variant), run(simpler), live, variant.dtype)
@@ -142,7 +150,7 @@ def _probe(model: Description) -> Int[np.ndarray, " length"]:
 
 
 def _stage_runner(
-    network: Network, index: int, alone: Mesh, inputs: np.ndarray, live: Live
+    network: Network, index: int, alone: Mesh, inputs: np.ndarray, tokens: np.ndarray, live: Live
 ) -> Callable[[_Variant], np.ndarray]:
     """Prepare layer `index`. Index -1 is the embedding, and the last index plus one is the head."""
     config, weights = network.config, network.weights["shared"]
@@ -154,7 +162,7 @@ def _stage_runner(
     @functools.cache
     def run(variant: _Variant) -> np.ndarray:
         given = weights if variant.as_decoded else whole
-        outputs = _run(stage, config, variant, given, index, inputs, live)
+        outputs = _run(stage, config, variant, given, index, inputs, tokens, live)
         return np.asarray(sharding.to_host(outputs), np.float32)
 
     return run
@@ -168,22 +176,25 @@ def _run(
     weights: Layer,
     index: int,
     inputs: Array,
+    tokens: Array,
     live: Array,
 ) -> Array:
-    mesh, dtype, slots = variant.mesh, variant.dtype, slots_of(live)
+    device, dtype = variant.device, variant.dtype
     weights = {name: weight.astype(dtype_of(name, dtype)) for name, weight in weights.items()}
     if stage == "layer" and variant.as_decoded:
-        fused = arrangement.arrangement_for(config, mesh).fused
-        weights = arrangement.arrange_layer(config, mesh, fused, weights)
+        weights = arrangement.arrange_layer(config, device.mesh, device.fuses_projections, weights)
     else:  # The reference is not arranged, so that it shows a fault in the arrangement.
         weights = transformer.separate(config, weights)
-    network = Network({"shared": weights}, config, mesh, variant.kernel)
+    network = Network({"shared": weights}, config, device)
+    metadata = network.metadata(tokens, live)
+    if variant.is_one_block:
+        metadata = metadata._replace(blocks=None)
     with jax.default_matmul_precision("highest" if dtype == "float32" else "default"):
         if stage == "embedding":
-            return network.enter(network.embed(inputs), slots)
+            return network.enter(network.embed(inputs), metadata)
         if stage == "head":
             return network.head(network.leave(inputs.astype(dtype)))
-        return network.layer_step(slots)(inputs.astype(dtype), weights, index, None)[0]
+        return network.layer_step(metadata)((inputs.astype(dtype), None), weights, index, None)[0]
 
 
 def _error(

@@ -11,8 +11,8 @@ from dlm_jax import storage
 from dlm_jax.checkpoints import families
 from dlm_jax.checkpoints.locate import locate
 from dlm_jax.checkpoints.model import Description
+from dlm_jax.decoding.batch import ROWS_PER_DEVICE
 from dlm_jax.decoding.canvas import bucket
-from dlm_jax.decoding.engine import ROWS_PER_DEVICE
 from dlm_jax.errors import UserError, require_integer
 from dlm_jax.inference.request import Request
 from dlm_jax.inference.sampler import Sampler
@@ -34,7 +34,8 @@ from dlm_jax.training.flow_alignment.config import AlignmentConfig
 from dlm_jax.training.flow_alignment.recipe import AlignmentRecipe
 from dlm_jax.training.policy_recipe import PolicyRecipe, RLConfig
 from dlm_jax.training.prompts import PromptConfig, PromptSet, ReadPrompts, TrainingPrompt
-from dlm_jax.training.registry import Recipe, config_class, recipe_for
+from dlm_jax.training.recipe import Recipe
+from dlm_jax.training.registry import config_class, recipe_for
 
 ASSUMED_TOKENS_PER_CALL = 4
 """This is for a rule that decides its own number of calls."""
@@ -110,14 +111,16 @@ def workloads_of(config: Json, prompt_length: int | None) -> list[Workload]:
 def _of_run(
     run: RunConfig, learned: PoliciesAndAdapters, prompt_length: int | None
 ) -> list[Workload]:
-    points, run = points_of(run), run.with_seeded_trainings()
-    denoisers = Denoisers(run, (point.model for point in points))
+    denoisers, seeded = Denoisers(run), run.with_seeded_trainings()
+    points = points_of(
+        run,
+        lambda name: denoisers.config_of(name) if name in seeded.models else _config_alone(name),
+    )
+    run = seeded
     found = list(_decodings(run, points, denoisers, learned, prompt_length))
     for name, denoiser in denoisers.recipes.items():
         found.append(_of_recipe(denoiser, prompt_length, f"models.{name}."))
-    for title, recipe in learned.recipes.items():
-        kind, name = title.split()
-        section = "policies" if kind == "policy" else "adapters"
+    for (section, name), recipe in learned.recipes.items():
         seats = "batch_size" if "seats" not in getattr(run, section)[name] else ""
         prefix = f"{section}.{name}."
         found.append(_of_recipe(recipe, prompt_length, prefix, seats or f"{prefix}seats"))
@@ -190,13 +193,13 @@ def _of_recipe(recipe: Recipe, prompt_length: int | None, prefix: str, seats: st
     if isinstance(recipe, DenoiserRecipe):
         program = Training(recipe.model, recipe.config, recipe.subject.length)
         return _training(program, f"Training on sequences of {program.length} tokens.", prefix)
+    assert isinstance(recipe, PolicyRecipe)
     return _policy_training(recipe, seats)
 
 
 def _policy_training(recipe: PolicyRecipe, key: str) -> Workload:
     config, prompts = recipe.config, recipe.prompts
-    sampler, traced_calls = recipe.traced_decode()
-    program = Decoding(recipe.model, config.dtype, sampler, prompts.widest, traced_calls)
+    program = Decoding(recipe.model, config.dtype, recipe.noting_sampler(), prompts.widest)
     count: float = len(prompts.training)
     if isinstance(prompts, _BlankPrompts):
         tasks = 1 if isinstance(config.task, str) else len(config.task)

@@ -5,10 +5,10 @@ import functools
 from collections.abc import Callable, Collection
 from typing import NamedTuple
 
-from dlm_jax.reports.results import Results, describe_settings
+from dlm_jax.reports.results import Results
 from dlm_jax.runs import intervals, summary
 from dlm_jax.runs.intervals import Estimate
-from dlm_jax.runs.store import protocol_name
+from dlm_jax.runs.store import describe_settings, protocol_name
 from dlm_jax.storage import Json
 
 TUNED = ("threshold", "commit_at", "quota")

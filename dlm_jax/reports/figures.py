@@ -14,6 +14,7 @@ from matplotlib.ticker import LogLocator
 
 from dlm_jax import storage
 from dlm_jax.errors import printable
+from dlm_jax.reports import maths
 
 _WIDE_RANGE = 8
 _STYLE: dict[Any, Any] = {
@@ -37,7 +38,14 @@ def saved_figure(path: Path, width: float, height: float) -> Iterator[Figure]:
     with matplotlib.rc_context(_STYLE):
         yield (figure := Figure(figsize=(width, height), layout="constrained"))
         for text in figure.findobj(Text):
-            text.set_text(printable(text.get_text()))
+            parts = maths.split(printable(text.get_text()))
+            if len(parts) == 1:
+                text.set_text(parts[0][0])
+            else:
+                pieces = (
+                    f"${of}$" if is_maths else of.replace("$", r"\$") for of, is_maths in parts
+                )
+                text.set(text="".join(pieces), parse_math=True)
         if path.suffix != ".pdf":
             figure.savefig(image := io.BytesIO(), dpi=130, format="png")
             storage.write_bytes(path, image.getvalue())

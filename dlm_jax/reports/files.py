@@ -1,11 +1,12 @@
 """The files of a report."""
 
+import re
 from pathlib import Path
 
 from dlm_jax import storage
 from dlm_jax.checkpoints.locate import is_output_folder
 from dlm_jax.errors import UserError
-from dlm_jax.reports import formats, frontier, histories
+from dlm_jax.reports import formats, frontier, histories, latex
 from dlm_jax.reports.results import Results
 from dlm_jax.runs import store
 
@@ -14,6 +15,7 @@ FORMATS = {
     "csv": ("table.csv", formats.comma_separated),
     "latex": ("table.tex", formats.latex),
 }
+_FURTHER_TABLE = re.compile(r"table_(levels\w*|pass|against|targets|budgets|break_even)\.tex")
 
 
 def default_folder(runs: list[Path]) -> Path:
@@ -27,10 +29,14 @@ def write(results: Results, runs: list[Path], out: Path, order: bool = False) ->
         raise UserError(
             f"{out} holds a run or a training, whose files are kept. Choose another --out."
         )
-    for name, render in FORMATS.values():
-        storage.write_text(out / name, render(results))
+    texts = {name: render(results) for name, render in FORMATS.values()} | latex.documents(results)
+    for name in set(filter(_FURTHER_TABLE.fullmatch, storage.names_in(out))) - texts.keys():
+        if storage.read_text(out / name).startswith(texts["table.tex"].partition("\n")[0]):
+            (out / name).unlink()  # It is of an earlier table, and would be taken for this one's.
+    for name, text in texts.items():
+        storage.write_text(out / name, text)
     frontier.plot(results, out / "frontier.png")
-    files = [name for name, _ in FORMATS.values()]
+    files = list(texts)
     files += ["frontier.png", *histories.write_for_runs(runs, out, order)]
     if any(row["task"] == "replies" for row in results.rows):
         scored = [of for run in runs for of in store.read_records(run, *store.read_summary(run))]
@@ -38,6 +44,9 @@ def write(results: Results, runs: list[Path], out: Path, order: bool = False) ->
         storage.write_text(out / "replies.md", replies)
         files.append("replies.md")
     if any(row["accuracy"] is not None for row in results.rows):
-        frontier.plot(results, out / "frontier_time.png", by_time=True)
+        frontier.plot(results, out / "frontier_time.png", "time")
         files.append("frontier_time.png")
+        if all("tokens_processed" in row.get("metrics", {}) for row in results.rows):
+            frontier.plot(results, out / "frontier_tokens.png", "tokens")
+            files.append("frontier_tokens.png")
     return files

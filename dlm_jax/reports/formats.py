@@ -7,11 +7,10 @@ import re
 import textwrap
 
 from dlm_jax.errors import printable
-from dlm_jax.reports.latex import document
-from dlm_jax.reports.measures import MEASURES
-from dlm_jax.reports.results import Results, describe_settings, describe_training_seeds
-from dlm_jax.reports.tables import build_tables, keys_under
-from dlm_jax.runs.store import Scored, protocol_name
+from dlm_jax.reports.latex import documents
+from dlm_jax.reports.results import Results, describe_training_seeds
+from dlm_jax.reports.tables import build_tables, keys_under, measures_of
+from dlm_jax.runs.store import Scored, describe_settings, protocol_name
 from dlm_jax.storage import Json
 
 
@@ -47,13 +46,13 @@ def replies(scored: list[Scored]) -> str:
 
 
 def latex(results: Results) -> str:
-    return document(results)
+    return documents(results)["table.tex"]
 
 
 def comma_separated(results: Results) -> str:
     """Write a line for each row. Accuracies are in percent, as the published figures are."""
     published, levels = keys_under(results.rows, "published"), keys_under(results.rows, "levels")
-    measured = [key for key in keys_under(results.rows, "metrics") if key in MEASURES]
+    measured = measures_of(results.rows)
     passes = [key for key in keys_under(results.rows, "metrics") if re.fullmatch(r"pass@\d+", key)]
     lines = []
     for row in results.rows:
@@ -64,7 +63,7 @@ def comma_separated(results: Results) -> str:
         line["tokens_per_second"] = round(row["tokens_per_second"], 1)
         line["protocol"], metrics = protocol_name(row), row.get("metrics", {})
         line |= {key: metrics.get(key) for key in ("tokens_processed", "seconds", "no_answer")}
-        line |= {key: metrics.get(key) for key in measured}
+        line |= {f"measure {key}" if key in line else key: metrics.get(key) for key in measured}
         line["trained_under"] = describe_training_seeds(row)
         line |= {f"published: {title}": row.get("published", {}).get(title) for title in published}
         for key in passes:

@@ -12,8 +12,8 @@ from matplotlib.figure import SubFigure
 
 from dlm_jax.reports import comparisons, measures, styles
 from dlm_jax.reports.figures import saved_figure, scale
-from dlm_jax.reports.results import Results, describe_settings
-from dlm_jax.runs.store import protocol_name
+from dlm_jax.reports.results import Results, shared_settings
+from dlm_jax.runs.store import describe_settings, protocol_name
 from dlm_jax.storage import Json
 
 _MOST_CURVES = 4  # A panel holds this many, beside the thresholds that they are compared with.
@@ -37,7 +37,7 @@ class Panel(NamedTuple):
     """It gives a row's place on that axis. Without it, each curve is one point in a list."""
 
 
-def plot(results: Results, path: Path, by_time: bool = False) -> None:
+def plot(results: Results, path: Path, cost: str = "calls") -> None:
     tasks = list(dict.fromkeys(row["task"] for row in results.rows))
     panels: list[Panel | list[Json]] = []
     for task in tasks:
@@ -45,7 +45,7 @@ def plot(results: Results, path: Path, by_time: bool = False) -> None:
         if not any(row.get("has_accuracy", True) for row in rows):
             panels.append(rows)
             continue
-        for panel in panels_of(curves_of(rows, results), by_time):
+        for panel in panels_of(curves_of(rows, results), cost):
             title = ": ".join(filter(None, [task * (len(tasks) > 1), panel.title]))
             panels.append(panel._replace(title=title))
     columns = min(len(panels), 2 if len(panels) == 4 else 3)
@@ -72,7 +72,7 @@ def curves_of(rows: list[Json], results: Results) -> list[Curve]:
         key=lambda own: (
             order.get(own[0]["method"], len(order)),
             "budget" in own[0]["settings"],
-            len(_fixed(own)),
+            len(shared_settings(own)),
         )
     )
     has_unbudgeted = any("budget" not in row["settings"] for row in rows)
@@ -82,9 +82,9 @@ def curves_of(rows: list[Json], results: Results) -> list[Curve]:
     for own, method, style in zip(found, methods, styles.of_curves(methods), strict=True):
         shown = {
             key: value
-            for key, value in _fixed(own).items()
+            for key, value in shared_settings(own).items()
             for other, name in zip(found, methods, strict=True)
-            if (name == method or key in _CONDITIONS) and _fixed(other).get(key) != value
+            if (name == method or key in _CONDITIONS) and shared_settings(other).get(key) != value
         }
         label = "".join(f"{read(own[0])}: " for read in differing) + results.name_of(method)
         label += f" ({describe_settings(shown)})" * bool(shown)
@@ -93,8 +93,13 @@ def curves_of(rows: list[Json], results: Results) -> list[Curve]:
     return curves
 
 
-def panels_of(curves: list[Curve], by_time: bool = False) -> list[Panel]:
-    if by_time:
+def panels_of(curves: list[Curve], cost: str = "calls") -> list[Panel]:
+    """The horizontal axis is the `cost` in "calls", "time" or "tokens"."""
+    if cost == "tokens":
+        return _divided(
+            curves, "Tokens processed per example", lambda row: row["metrics"]["tokens_processed"]
+        )
+    if cost == "time":
         return _divided(curves, "Milliseconds per example", lambda row: 1000 * seconds_each(row))
     rows = [row for curve in curves for row in curve.rows]
     if 2 * sum("budget" in row["settings"] for row in rows) > len(rows):
@@ -146,14 +151,9 @@ def _is_budgeted(curve: Curve) -> bool:
     return "budget" in curve.rows[0]["settings"]
 
 
-def _fixed(rows: list[Json]) -> Json:
-    first = rows[0]["settings"].items()
-    return {key: of for key, of in first if all(row["settings"].get(key) == of for row in rows)}
-
-
 def _setting_without_cost(rows: list[Json]) -> str:
     """Name the swept setting if it leaves the calls as they are, as noise does. Else return ""."""
-    swept = {key for row in rows for key in row["settings"]} - _fixed(rows).keys()
+    swept = {key for row in rows for key in row["settings"]} - shared_settings(rows).keys()
     is_flat = len({row["nfe"] for row in rows}) == 1 and len(swept) == 1
     return swept.pop() if is_flat and all(swept <= row["settings"].keys() for row in rows) else ""
 

@@ -15,8 +15,8 @@ from dlm_jax import storage
 from dlm_jax.errors import UserError
 from dlm_jax.reports import animation
 from dlm_jax.reports.figures import saved_figure
-from dlm_jax.reports.results import describe_settings
 from dlm_jax.runs import store
+from dlm_jax.runs.store import describe_settings
 from dlm_jax.storage import Json
 
 _MOST_PANELS, _COLUMNS = 24, 3

@@ -1,10 +1,13 @@
-"""Tables as a LaTeX file that compiles as it stands, and that a paper can also input."""
+"""Tables for a paper. Each is a LaTeX file to input, which also compiles as it stands."""
 
 import re
+import textwrap
 import unicodedata
 
-from dlm_jax.reports.results import Results
+from dlm_jax.reports import maths
+from dlm_jax.reports.results import Results, shared_settings
 from dlm_jax.reports.tables import Table, build_tables
+from dlm_jax.runs.store import describe_settings, protocol_name
 
 _ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -23,60 +26,100 @@ _GREEK = re.compile(r"GREEK SMALL LETTER (?!OMICRON)([A-Z]+)")
 _PRINTABLE = re.compile(
     "[\u2013\u2014\u2018\u2019\u201c\u201d\xdf\xf8]|[aeiouAEIOU][\u0300-\u0302\u0308]|[nN]\u0303"
 )
+# pdfLaTeX stops at a character that its fonts lack, so there its code point is printed instead.
+_ANY_CHARACTER = r"\def\dlmchar#1#2{\ifdefined\Umathcode#1\else\texttt{U+#2}\fi}"
 
 
-def document(results: Results) -> str:
-    tables = build_tables(results, results.name_of)
-    blocks = [rf"\dlmtext{{{_escape(of.title)}}}" + "\n" + _tabular(of) for of in tables]
-    body = "\n\n".join(blocks + [rf"\dlmtext{{{_escape(note)}}}" for note in results.notes])
-    stand_ins = (_stand_in(character) for character in sorted(set(body)) if not character.isascii())
+def documents(results: Results) -> dict[str, str]:
+    """Each table's file, by its name. The main table is table.tex."""
+    shared = shared_settings(results.rows)
+    conditions = [describe_settings(shared)] if shared else []
+    if len(protocols := set(map(protocol_name, results.rows))) == 1 and protocols != {"default"}:
+        conditions.insert(0, f"protocol {protocols.pop()}")
+    ending = f" All rows have {', '.join(conditions)}." if conditions else ""
+    tables = build_tables(results, results.name_of, in_caption=True)
+    return {f"{table.name}.tex": _document(table, ending, results.notes) for table in tables}
+
+
+def _document(table: Table, ending: str, notes: list[str]) -> str:
+    caption = _escape(table.title.rstrip(".") + "." + ending)
+    body = [
+        r"\begin{table}[ht]",
+        r"\centering\small",
+        rf"\caption{{{caption}}}",
+        rf"\label{{tab:{table.name}}}",
+        *_tabular(table),
+        r"\end{table}",
+        *(rf"\dlmnote{{{_escape(note)}}}" for note in notes),
+    ]
     lines = [
-        r"% Compile this file, or \input it into a document that uses the booktabs package.",
+        r"% \input this file into a paper that uses the booktabs package, or compile it alone.",
+        r"% Only alone does it print the notes at its end.",
         r"\expandafter\ifx\csname @nodocument\endcsname\relax",
-        r"  \def\dlmtext#1{}\def\dlmend{}",
+        r"  \def\dlmnote#1{}\def\dlmend{}",
         r"\else",
         r"  \documentclass{article}",
         r"  \usepackage{booktabs}",
-        rf"  \usepackage[papersize={{{_page_for(tables)}}},margin=30pt]{{geometry}}",
-        r"  \providecommand\DeclareUnicodeCharacter[2]{}",
-        *filter(None, stand_ins),
-        r"  \def\dlmtext#1{\par\bigskip#1\par\nopagebreak\smallskip}\def\dlmend{\end{document}}",
-        r"  \pagestyle{empty}\setlength\parindent{0pt}",
+        rf"  \usepackage[papersize={{{_page_for(table)}}},margin=30pt]{{geometry}}",
+        r"  \def\dlmnote#1{\par\smallskip\noindent#1\par}\def\dlmend{\end{document}}",
+        r"  \pagestyle{empty}",
         r"  \begin{document}",
         r"\fi",
+        *([_ANY_CHARACTER] if any(r"\dlmchar" in line for line in body) else []),
     ]
-    return "\n".join([*lines, "", body, "", r"\dlmend", ""])
+    return "\n".join([*lines, "", *body, r"\dlmend", ""])
 
 
-def _page_for(tables: list[Table]) -> str:
-    """Make the page hold any table, at a generous 6.5 points a character and 13 a line."""
-    width, height = 450.0, 700.0
-    for table in tables:
-        columns = zip(table.header, *table.rows, strict=True)
-        width = max(width, sum(12 + 6.5 * max(map(len, cells)) for cells in columns))
-        height = max(height, 80 + 13 * len(table.rows))
+def _page_for(table: Table) -> str:
+    """Make the page hold the table, at a generous 6.5 points a character and 20 a line."""
+    columns = zip(table.header, *table.rows, strict=True)
+    width = max(450, sum(12 + 6.5 * max(map(len, cells)) for cells in columns))
+    height = max(700, 200 + 20 * len(table.rows))
     return ",".join(f"{min(_LARGEST_PAGE, size + 60):.0f}pt" for size in (width, height))
 
 
-def _tabular(table: Table) -> str:
-    escaped = (map(_escape, line) for line in [table.header, *table.rows])
-    header, *body = (" & ".join(line) + r" \\" for line in escaped)
-    columns = "l" * table.labels + "r" * (len(table.header) - table.labels)
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *body]
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}"])
+def _tabular(table: Table) -> list[str]:
+    def line(cells: list[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    labels, figures = table.labels, len(table.header) - table.labels
+    body = [line([*map(_escape, of[:labels]), *map(_figure, of[labels:])]) for of in table.rows]
+    header = [*map(_escape, table.header[:labels]), *map(_heading, table.header[labels:])]
+    begin = rf"\begin{{tabular}}{{{'l' * labels}{'r' * figures}}}"
+    return [begin, r"\toprule", line(header), r"\midrule", *body, r"\bottomrule", r"\end{tabular}"]
+
+
+def _heading(text: str) -> str:
+    """A long heading takes several lines, so that its column is only as wide as its figures."""
+    parts = [part for own in re.split(r" (?=\()", text) for part in textwrap.wrap(own, 18)]
+    stacked = r"\\".join(_escape(part) + r"\strut" * bool(parts[1:]) for part in parts)
+    return rf"\shortstack[r]{{{stacked}}}" if parts[1:] else stacked
+
+
+def _figure(cell: str) -> str:
+    """Set a range with a dash, and a negative number with a minus sign."""
+    cell = re.sub(r"(?<=[\d%])(-| to )(?=\d)", "--", _escape(cell))
+    return re.sub(r"(?<![\d%e-])-(?=\d)", "$-$", cell)
 
 
 def _escape(text: str) -> str:
-    return "".join(_ESCAPES.get(of, of) if of.isprintable() else " " for of in text)
+    pieces = maths.split(text)
+    return "".join(rf"\({of}\)" if is_maths else _text(of) for of, is_maths in pieces)
 
 
-def _stand_in(character: str) -> str:
-    """pdfLaTeX stops at a character that its fonts lack, so say what to print in its place."""
-    if _PRINTABLE.fullmatch(unicodedata.normalize("NFD", character)):
-        return ""
-    code, symbol = f"{ord(character):04X}", _SYMBOLS.get(character)
-    if greek := _GREEK.fullmatch(unicodedata.name(character, "")):
+def _text(text: str) -> str:
+    escaped = "".join(_character(of) if of.isprintable() else " " for of in text)
+    return re.sub(r"(?<=([-`']))(?=\1)|(?<=[!?])(?=`)", "{}", escaped)  # These pairs are ligatures.
+
+
+def _character(character: str) -> str:
+    if character.isascii() or _PRINTABLE.fullmatch(unicodedata.normalize("NFD", character)):
+        return _ESCAPES.get(character, character)
+    symbol, greek = _SYMBOLS.get(character), _GREEK.fullmatch(unicodedata.name(character, ""))
+    if greek and "\u03b1" <= character <= "\u03c9":
         symbol = greek[1].lower().replace("lamda", "lambda")
-    is_known = symbol and (not greek or "\u03b1" <= character <= "\u03c9")
-    shown = rf"\ensuremath{{\{symbol}}}" if is_known else rf"\texttt{{U+{code}}}"
-    return rf"  \DeclareUnicodeCharacter{{{code}}}{{{shown}}}"
+    return (
+        rf"\ensuremath{{\{symbol}}}"
+        if symbol
+        else rf"\dlmchar{{{character}}}{{{ord(character):04X}}}"
+    )

@@ -8,7 +8,8 @@ from matplotlib.figure import SubFigure
 
 from dlm_jax.reports import styles
 from dlm_jax.reports.figures import scale
-from dlm_jax.reports.results import Results, describe_settings
+from dlm_jax.reports.results import Results, shared_settings
+from dlm_jax.runs.store import describe_settings
 from dlm_jax.storage import Json
 
 
@@ -42,7 +43,7 @@ def draw(figure: SubFigure, rows: list[Json], results: Results) -> None:
     axes = figure.subplots()
     curves: dict[tuple[str, str], list[tuple[float, ...]]] = collections.defaultdict(list)
     shown = sorted(_AGAINST.keys() & {name for row in rows for name in row["metrics"]})
-    shared = {key for key, of in rows[0]["settings"].items() if _all_have(rows, key, of)}
+    shared = shared_settings(rows)
     for row in rows:
         figures = row["settings"] | row["metrics"]
         for name in sorted(_AGAINST.keys() & row["metrics"].keys()):
@@ -67,7 +68,3 @@ def draw(figure: SubFigure, rows: list[Json], results: Results) -> None:
         for at, which in enumerate("xy"):
             scale(axes, which, [point[at] for points in curves.values() for point in points])
         figure.legend(loc="outside lower center", ncols=1 + (len(curves) > 4))
-
-
-def _all_have(rows: list[Json], key: str, value: object) -> bool:
-    return all(row["settings"].get(key) == value for row in rows)

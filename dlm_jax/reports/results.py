@@ -1,11 +1,12 @@
 """Finished runs, read back from their folders. No model and no JAX is needed."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import NamedTuple
 
 from dlm_jax.errors import unknown
+from dlm_jax.reports import maths
 from dlm_jax.reports.styles import LOOKS
 from dlm_jax.runs import store
 from dlm_jax.storage import Json
@@ -24,7 +25,7 @@ class Results(NamedTuple):
     """The names by which plots and LaTeX show the methods."""
 
     def name_of(self, method: str) -> str:
-        return self.names.get(method, method)
+        return maths.marked(self.names[method]) if method in self.names else method
 
 
 def read_runs(folders: list[Path], against: str = "") -> Results:
@@ -57,9 +58,9 @@ def read_runs(folders: list[Path], against: str = "") -> Results:
     return Results(" / ".join(filter(None, dict.fromkeys(titles))), notes, rows, reference, shown)
 
 
-def describe_settings(settings: Json, only: Container[str] | None = None) -> str:
-    shown = ((key, value) for key, value in settings.items() if only is None or key in only)
-    return ", ".join(key if value is True else f"{key}={value}" for key, value in shown)
+def shared_settings(rows: list[Json]) -> Json:
+    first = rows[0]["settings"].items()
+    return {key: of for key, of in first if all(row["settings"].get(key) == of for row in rows)}
 
 
 def describe_training_seeds(row: Json) -> str:

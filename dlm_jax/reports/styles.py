@@ -1,7 +1,7 @@
 """Each method's display name, colour and marker, which are the same in every plot.
 
-Within a plot no two methods share a colour or a marker, so the marker alone tells them apart in
-grey. A method's variants differ in their dashes and in how the marker is filled.
+Within a plot no two methods share a colour, and no two curves share a marker, so the marker alone
+tells them apart in grey. A method's further variants keep its colour, and take unused markers.
 """
 
 import collections
@@ -39,6 +39,9 @@ LOOKS = {
     "entropy_bound": Look("Entropy bound", _ADAPTIVE, "#56b4e9", "p"),
     "klass": Look("KLASS", _ADAPTIVE, "#aa4499", (4, 1, 0)),
     "prophet": Look("Prophet", _ADAPTIVE, "#117733", (3, 1, 180)),
+    "lopa": Look("LoPA", _ADAPTIVE, "#0099bb", (5, 1, 180)),
+    "adablock": Look("AdaBlock", _ADAPTIVE, "#bb5500", (7, 1, 0)),
+    "daedal": Look("DAEDAL", _ADAPTIVE, "#664400", (7, 0, 0)),
     "quota_threshold": Look("Quota threshold", _ADAPTIVE, "#5c5c99", "8"),
     "token_editing": Look("Token editing", _ADAPTIVE, "#cc6677", (4, 1, 45)),
     "rl_policy": Look("RL policy", _LEARNED, "#d55e00", "P"),
@@ -54,7 +57,6 @@ _SPARE = [
     ("#b000d0", (4, 0, 20)),
 ]
 _DASHES = ("-", (0, (4, 1.5)), (0, (1, 1.2)), (0, (5, 1.2, 1, 1.2)), (0, (8, 3)))
-_FILLS = ("full", "none", "left", "top", "right", "bottom")
 
 
 def of_curves(methods: Sequence[str]) -> list[Json]:
@@ -62,13 +64,17 @@ def of_curves(methods: Sequence[str]) -> list[Json]:
     looks = {name: (LOOKS[name].color, LOOKS[name].marker) for name in methods if name in LOOKS}
     for name in sorted(set(methods) - LOOKS.keys()):
         looks[name] = next(of for of in _spare_looks(name) if of not in looks.values())
+    taken = [marker for _, marker in looks.values()]
+    further = ((3 + at % 5, 2 - at % 2, 11 + 17 * at) for at in itertools.count())
+    unused = (of for of in itertools.chain("s^Dv<>pPXh*d", further) if of not in taken)
     variants, styles = collections.Counter[str](), []
     for name in methods:
         (color, marker), variant = looks[name], variants[name]
+        marker = next(unused) if variant else marker
         is_star = marker == "*" or (isinstance(marker, tuple) and marker[1] == 1)
         style: Json = {"color": color, "marker": marker, "markersize": 9 if is_star else 6}
         style |= {"linestyle": _DASHES[variant % len(_DASHES)], "linewidth": 1.3}
-        style |= {"fillstyle": _FILLS[variant % len(_FILLS)], "markeredgewidth": 0.9}
+        style |= {"fillstyle": "none" if variant else "full", "markeredgewidth": 0.9}
         styles.append(style)
         variants[name] += 1
     return styles

@@ -9,16 +9,18 @@ from typing import NamedTuple
 from dlm_jax.reports import comparisons, targets
 from dlm_jax.reports.comparisons import curves
 from dlm_jax.reports.frontier import seconds_each
-from dlm_jax.reports.measures import MEASURES
-from dlm_jax.reports.results import Results, describe_settings, describe_training_seeds
+from dlm_jax.reports.measures import MEASURES, Measure
+from dlm_jax.reports.results import Results, describe_training_seeds, shared_settings
 from dlm_jax.runs.intervals import Estimate
-from dlm_jax.runs.store import awaits_grading, protocol_name
+from dlm_jax.runs.store import awaits_grading, describe_settings, protocol_name
 from dlm_jax.storage import Json
 
 Columns = dict[str, Callable[[Json], str]]
 
 
 class Table(NamedTuple):
+    name: str
+    """The name of its LaTeX file."""
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -26,28 +28,44 @@ class Table(NamedTuple):
     """How many leading columns are text; the rest are figures."""
 
 
-def build_tables(results: Results, name_of: Callable[[str], str] = str) -> list[Table]:
+def build_tables(
+    results: Results, name_of: Callable[[str], str] = str, in_caption: bool = False
+) -> list[Table]:
+    """With `in_caption`, the rows leave out the settings and the protocol that all share."""
     rows, labels = results.rows, _label_columns(results.rows)
     labels["Method"] = lambda row: name_of(row["method"])
+    if in_caption:
+        own_keys = set(keys_under(rows, "settings")) - shared_settings(rows).keys()
+        labels["Settings"] = lambda row: describe_settings(row["settings"], own_keys)
+        if not own_keys:
+            del labels["Settings"]
+        if len(set(map(protocol_name, rows))) == 1:
+            labels.pop("Protocol", None)
 
-    def table(title: str, figures: Columns, own: list[Json] = rows) -> Table:
+    def table(name: str, title: str, figures: Columns, own: list[Json] = rows) -> Table:
         columns = labels | figures
         cells = [[show(row) for show in columns.values()] for row in own]
-        return Table(title, list(columns), cells, len(labels))
+        return Table(name, title, list(columns), cells, len(labels))
 
-    tables = [table(results.title, _accuracy_columns(rows))]
+    tables = [table("table", results.title, _accuracy_columns(rows))]
     for task in (tasks := dict.fromkeys(row["task"] for row in rows)):
         own = [row for row in rows if row["task"] == task and row["accuracy"] is not None]
         if len(levels := _level_columns(own)) > 1:
             title = f"{task}: " * (len(tasks) > 1) + "Accuracy % by level"
-            tables.append(table(title, levels, own))
+            tables.append(table("table_levels" + f"_{task}" * (len(tasks) > 1), title, levels, own))
     if passes := _pass_columns(rows):
-        tables.append(table("pass@k % (95% interval)", passes))
-    tables.append(table("Cost per example (95% interval)", _cost_columns(rows)))
+        tables.append(table("table_pass", "pass@k % (95% interval)", passes))
+    tables.append(table("table_cost", "Cost per example (95% interval)", _cost_columns(rows)))
     if results.reference:
         tables += [_paired(results, labels), _reached(results, name_of), _budgets(results, labels)]
     tables.append(_break_even(rows))
     return [one for one in tables if one.rows]
+
+
+def measures_of(rows: list[Json]) -> dict[str, Measure]:
+    """The figures beside accuracy that these rows have, a user's own included."""
+    own = {name: Measure(name, ".4g") for name in keys_under(rows, "measures")}
+    return own | {name: MEASURES[name] for name in keys_under(rows, "metrics") if name in MEASURES}
 
 
 def keys_under(rows: list[Json], section: str) -> list[str]:
@@ -77,9 +95,8 @@ def _accuracy_columns(rows: list[Json]) -> Columns:
     columns: Columns = {}
     if any(row.get("has_accuracy", True) for row in rows):
         columns["Accuracy % (95% interval)"] = accuracy
-    for name in keys_under(rows, "metrics"):
-        if of := MEASURES.get(name):
-            columns[of.title] = functools.partial(_mean, name=name, form=of.form)
+    for name, of in measures_of(rows).items():
+        columns[of.title] = functools.partial(_mean, name=name, form=of.form)
     columns["NFE"] = lambda row: f"{row['nfe']:.1f}"
     if "final_length" in keys_under(rows, "metrics"):
         columns["Final length"] = lambda row: _mean(row, "final_length", ".1f")
@@ -143,7 +160,13 @@ def _paired(results: Results, labels: Columns) -> Table:
                 figures = [difference, _figure(pair.p, ".2g"), _estimate(pair.nfe_ratio, ".3f")]
             cells.append([*(show(row) for show in labels.values()), *figures])
     header = [*labels, "Accuracy, points (95% interval)", "p", "NFE ratio (95% interval)"]
-    return Table(f"Against {results.reference}, example by example", header, cells, len(labels))
+    return Table(
+        "table_against",
+        f"Against {results.reference}, example by example",
+        header,
+        cells,
+        len(labels),
+    )
 
 
 def _reached(results: Results, name_of: Callable[[str], str]) -> Table:
@@ -167,7 +190,7 @@ def _reached(results: Results, name_of: Callable[[str], str]) -> Table:
     header = ["Target", "Method", "Trained under", "Chosen on validation", "Test accuracy %"]
     header += ["Of the reference", "NFE (95% interval)", "NFE over the threshold's", "Seconds"]
     title = f"Calls to reach a share of the accuracy of {name_of(results.reference)}"
-    return Table(title, header, list(map(cells, found)), 4)
+    return Table("table_targets", title, header, list(map(cells, found)), 4)
 
 
 def _budgets(results: Results, labels: Columns) -> Table:
@@ -181,7 +204,9 @@ def _budgets(results: Results, labels: Columns) -> Table:
         cells.append([*(show(row) for show in labels.values()), *figures])
     header = [*labels, "Test accuracy %", "NFE", "Points over the best threshold (95% interval)"]
     header += ["Over the best with no adapter"]
-    return Table("Under each budget, tuned on validation data", header, cells, len(labels))
+    return Table(
+        "table_budgets", "Under each budget, tuned on validation data", header, cells, len(labels)
+    )
 
 
 def _break_even(rows: list[Json]) -> Table:
@@ -192,7 +217,7 @@ def _break_even(rows: list[Json]) -> Table:
         if (added := own[0].get("metrics", {}).get("overhead")) is not None
     ]
     header = ["Policy", "Added to a compiled step", "Share of the calls that it must save"]
-    return Table("Break-even", header, cells, 1)
+    return Table("table_break_even", "Break-even", header, cells, 1)
 
 
 def _percent(score: Json | None) -> str:

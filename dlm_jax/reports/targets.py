@@ -13,9 +13,10 @@ import numpy as np
 from jaxtyping import Float
 
 from dlm_jax.reports import comparisons
-from dlm_jax.reports.results import Results, describe_settings
+from dlm_jax.reports.results import Results
 from dlm_jax.runs import intervals, summary
 from dlm_jax.runs.intervals import Estimate
+from dlm_jax.runs.store import describe_settings
 from dlm_jax.storage import Json
 
 TARGETS = (0.95, 0.98, 0.99)

@@ -1,14 +1,17 @@
 """The keys of a run's config."""
 
+import itertools
+import json
 from typing import Any, Literal, Self
 
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
+from dlm_jax.checkpoints.model import Model
 from dlm_jax.errors import UserError, require_integer
 from dlm_jax.storage import Json
 from dlm_jax.tasks.code import sandbox
 from dlm_jax.tasks.data.source import Source, Wording
-from dlm_jax.tasks.user_functions import OwnTask
+from dlm_jax.tasks.user_functions import OwnTask, name_of
 from dlm_jax.validation import Dtype
 
 
@@ -16,7 +19,7 @@ class RunConfig(OwnTask):
     task: str = ""
     """The task. A row may name its own, and this key then selects rows."""
     model: str
-    """A hub id, a folder, a shipped model, or a name in `models`."""
+    """A hub id, a folder, a shipped model, a name in `models`, or in Python a loaded model."""
     rows: tuple[Json, ...]
     """Each is a `method` with its settings, and optionally `task`, `model`, `rule`, `protocol`,
     `protocol_changes`, `training_seeds`, `published` (titles mapped to percentages) and
@@ -45,7 +48,7 @@ class RunConfig(OwnTask):
     protocol_changes: Json = {}
     """Fields of the protocol to change."""
     wording: Wording = "published"
-    """Whether a paper's protocol uses its `published` instruction, or `ours`, as 0.1.0 did."""
+    """Whether a paper's protocol uses its `published` instruction, or `ours`."""
     fields: Json = {}
     """Our name for a column of `data`, mapped to yours."""
     split: Literal["test", "validation", "train"] = "test"
@@ -82,14 +85,57 @@ class RunConfig(OwnTask):
     note: str = ""
     """Shown below the table."""
     names: dict[str, str] = {}
-    """Methods mapped to the names that the plots and the LaTeX show for them."""
+    """Methods mapped to the names that the plots and the LaTeX show for them. Such a name may hold
+    mathematics between \\( and \\)."""
+    _loaded: dict[str, Model] = {}
 
     @classmethod
     def of(cls, config: Json) -> Self:
         """A key that is set to None has its default."""
         if "train" in config:
             raise UserError("This is a training config. Use `dlm train` for it.")
-        return cls.parse({key: value for key, value in config.items() if value is not None})
+        loaded: dict[str, Model] = {}
+
+        def named(model: Any) -> Any:
+            if isinstance(model, tuple):
+                return tuple(map(named, model))
+            if not isinstance(model, Model):
+                return model
+            names = (model.name + f" ({number})" * (number > 1) for number in itertools.count(1))
+            return next(name for name in names if loaded.setdefault(name, model) is model)
+
+        def with_names(section: Any) -> Any:
+            has_model = isinstance(section, dict) and "model" in section
+            return section | {"model": named(section["model"])} if has_model else section
+
+        values = with_names({key: value for key, value in config.items() if value is not None})
+        values["settings"] = with_names(values.get("settings", {}))
+        if isinstance(values.get("rows"), tuple | list):
+            values["rows"] = tuple(map(with_names, values["rows"]))
+        if model := next(iter(loaded.values()), None):
+            values |= {"dtype": model.dtype, "mesh": model.network.mesh.devices.shape}
+        parsed = cls.parse(values)
+        parsed._loaded = loaded
+        return parsed
+
+    @property
+    def loaded(self) -> dict[str, Model]:
+        """The models that were given as objects, by the names that stand for them."""
+        return self._loaded
+
+    @property
+    def holds_objects(self) -> bool:
+        """Whether `as_stored` leaves out something that is needed to run it again."""
+        has_functions = any(map(callable, self.templates.values()))
+        return bool(self.loaded) or has_functions or any("rule" in row for row in self.rows)
+
+    def as_stored(self) -> Json:
+        """The config as JSON. A function or any other object appears as its name."""
+        rows = [of | {"rule": name_of(of["rule"])} if "rule" in of else of for of in self.rows]
+        stored: Json = json.loads(
+            json.dumps(vars(self) | {"rows": rows}, default=name_of, sort_keys=True)
+        )
+        return stored
 
     def with_seeded_trainings(self) -> Self:
         """Add a copy of each of the run's own trainings for each training seed of its rows."""

@@ -7,7 +7,7 @@ import os
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -49,10 +49,19 @@ def find(name: str) -> Path:
 
 def load(path: Path, overrides: Mapping[str, str]) -> Json:
     """Read a config as plain dictionaries. A run's gets every key, set in its file or not."""
-    config: Json = store.read_config(path)["config"] if path.is_dir() else _execute(path)
-    if path.is_dir() and any("rule" in row for row in config.get("rows", ())):
-        raise UserError(f"{path} ran a rule of your own, and holds no code. Give its config file.")
+    config = _stored_in(path) if path.is_dir() else _plain(_execute(path))
     return _with_overrides(config, {key: _Typed(text) for key, text in overrides.items()})
+
+
+def _stored_in(folder: Path) -> Json:
+    is_under_way = (folder / store.NEXT_CONFIG).is_file()
+    record = store.read_config(folder, store.NEXT_CONFIG if is_under_way else "config.json")
+    config: Json = record["config"]
+    if record.get("holds_objects") or any("rule" in row for row in config.get("rows", ())):
+        raise UserError(
+            f"{folder} ran code or objects of your own, and holds none. Give its config."
+        )
+    return config
 
 
 def with_values(config: ConfigDict | Mapping[str, Any], overrides: Mapping[str, Any]) -> Json:
@@ -83,7 +92,11 @@ def require_command(config: Json, command: str) -> None:
 def _plain(value: Any) -> Any:
     """Copy a value, with paths as text, and with tuples for lists, ranges and NumPy's arrays."""
     if isinstance(value, ConfigDict | Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        keeps_arrays = "rule" in value  # They may be the rule's own, and not a sweep.
+        return {
+            key: item if keeps_arrays and getattr(item, "shape", None) else _plain(item)
+            for key, item in value.items()
+        }
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if type(value) in (list, tuple, range):
@@ -91,18 +104,38 @@ def _plain(value: Any) -> Any:
     return str(value) if isinstance(value, os.PathLike) else value
 
 
-def _execute(path: Path) -> Json:
-    if path.suffix != ".py":
-        raise UserError(f"{path} is not a config: that is a .py file that defines get_config().")
+def function_in(given: str) -> Any:
+    """Find FILE.py:NAME. Without a name, take the file's `grader`, or else its config's."""
+    file, _, name = given.rpartition(":") if ".py:" in given else (given, "", "")
+    if not (path := storage.as_path(file)).is_file() or path.suffix != ".py":
+        raise UserError(f"{given} is no grader. Give FILE.py:FUNCTION.")
+    defined = _in_users_file(path, lambda names: names)
+    found = defined.get(name or "grader")
+    if found is None and not name and "get_config" in defined:
+        found = _execute(path).get("grader")
+    if not callable(found):
+        raise UserError(f"{path} has no function {name or 'grader'}. Give FILE.py:FUNCTION.")
+    return found
+
+
+def _in_users_file(path: Path, use: Callable[[Json], Any]) -> Any:
+    """Run a file, and give what `use` makes of the names that it defines."""
     try:
         with _importable(path.parent):
-            get_config = runpy.run_path(str(path)).get("get_config")
-            config = get_config() if callable(get_config) else None
+            return use(runpy.run_path(str(path)))
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise UserError(f"{where}: {type(error).__name__}: {first_line(error)}") from None
+
+
+def _execute(path: Path) -> Json:
+    if path.suffix != ".py":
+        raise UserError(f"{path} is not a config: that is a .py file that defines get_config().")
+    config = _in_users_file(
+        path, lambda names: names["get_config"]() if "get_config" in names else None
+    )
     if not isinstance(config, ConfigDict):
         raise UserError(f"{path} must define get_config(), returning an ml_collections.ConfigDict.")
     plain: Json = config.to_dict()
@@ -161,8 +194,11 @@ def _importable(folder: Path) -> Iterator[None]:
     """A config can import a rule from a file beside it, and the shipped configs' recipes."""
     added = [str(folder.resolve()), *sorted({str(path.parent) for path in SHIPPED.rglob("_*.py")})]
     sys.path[:0] = added
+    # An edit within a second that keeps a file's size would not be noticed in its cached bytecode.
+    sys.dont_write_bytecode, wrote = True, sys.dont_write_bytecode
     try:
         yield
     finally:
+        sys.dont_write_bytecode = wrote
         for entry in added:
             sys.path.remove(entry)

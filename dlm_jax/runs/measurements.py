@@ -36,7 +36,7 @@ class Measurement(NamedTuple):
         point, length = self.point, self.tokens.shape[1]
         for id_, (calls, measures) in enumerate(self.measure(model)):
             record: Json = {"id": id_, "protocol": point.protocol.name, "seed": seed}
-            record |= point.record_fields
+            record |= point.record_fields | {"label": point.label}
             record |= {"text": model.tokenizer.decode(self.tokens[id_].tolist()), "example": {}}
             record |= {"nfe": calls, "tokens_processed": calls * length, "answer_tokens": 0}
             yield record | {"level": None, "answer": None, "correct": None, "measures": measures}
@@ -114,18 +114,17 @@ def check_judge(name: str) -> None:
         raise UserError(f"The judge must be a causal model, and {name} is not. Name another.")
 
 
-def with_perplexity(records: Sequence[Json], judge: Model, batch_size: int | None) -> list[Json]:
-    """It also adds the entropy of a sample's own tokens, since repetition lowers perplexity."""
-    samples = [judge.tokenizer.escape(of["text"]) for of in records]
-    texts = [judge.tokenizer.encode(text, add_special_tokens=False) for text in samples]
+def perplexities(samples: Sequence[str], judge: Model, batch_size: int | None) -> list[Json]:
+    """It also gives the entropy of a sample's own tokens, since repetition lowers perplexity."""
+    escaped = map(judge.tokenizer.escape, samples)
+    texts = [judge.tokenizer.encode(text, add_special_tokens=False) for text in escaped]
     pieces = [windows(judge, tokens) for tokens in texts]
     pairs = [pair for own in pieces for pair in own]
     found = iter(log_likelihood(judge, pairs, batch_size=batch_size))
 
-    def judged(record: Json, tokens: list[int], own: list[Pair]) -> Json:
+    def judged(tokens: list[int], own: list[Pair]) -> Json:
         total = sum(next(found).value for _ in own)
         entropy = float(scipy.stats.entropy(list(collections.Counter(tokens).values())))
-        measures = {"log_perplexity": -total / len(tokens), "entropy": entropy} if tokens else {}
-        return record | {"measures": measures}
+        return {"log_perplexity": -total / len(tokens), "entropy": entropy} if tokens else {}
 
-    return list(map(judged, records, texts, pieces))
+    return list(map(judged, texts, pieces))

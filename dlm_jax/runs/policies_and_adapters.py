@@ -1,20 +1,17 @@
 """The policies and adapters that a run's rows name: shipped, in a folder, or trained by the run."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import TypeVar
-
-from jax.sharding import Mesh
 
 from dlm_jax import storage
 from dlm_jax.checkpoints.adapters import AnyAdapter, load_adapter
-from dlm_jax.checkpoints.model import WEIGHTS_OF, Description, fingerprints
+from dlm_jax.checkpoints.model import Description
 from dlm_jax.errors import UserError
 from dlm_jax.inference.sampler import LOOP_SETTINGS
 from dlm_jax.policies.policy import Policy
 from dlm_jax.policies.store import load_policy
 from dlm_jax.runs.config import RunConfig
-from dlm_jax.runs.denoisers import Denoisers, named_training, training_place
+from dlm_jax.runs.denoisers import named_training
 from dlm_jax.storage import Json
 from dlm_jax.tasks.data.published import NotAtHand
 from dlm_jax.tasks.data.source import Source
@@ -24,7 +21,6 @@ from dlm_jax.training.flow_alignment.recipe import AlignmentRecipe
 from dlm_jax.training.policy_recipe import PolicyRecipe
 from dlm_jax.training.prompts import PromptSet, ReadPrompts
 from dlm_jax.training.registry import recipe_for
-from dlm_jax.training.trainer import Progress
 
 Recipe = TypeVar("Recipe", PolicyRecipe, AlignmentRecipe)
 
@@ -32,79 +28,61 @@ Recipe = TypeVar("Recipe", PolicyRecipe, AlignmentRecipe)
 class PoliciesAndAdapters:
     def __init__(self, config: RunConfig, prompt_set: ReadPrompts = PromptSet) -> None:
         self._config, self._prompt_set = config.with_seeded_trainings(), prompt_set
-        self._policies: dict[str, Policy] = {}
-        self._adapters: dict[str, AnyAdapter] = {}
+        self.policies: dict[str, Policy] = {}
+        self.adapters: dict[str, AnyAdapter] = {}
+        self._fingerprints: dict[str, str] = {}
         self._remarks: dict[str, list[str]] = {}
-        self._policy_recipes: dict[str, PolicyRecipe] = {}
-        self._adapter_recipes: dict[str, AlignmentRecipe] = {}
+        self.policy_recipes: dict[str, PolicyRecipe] = {}
+        self.alignments: dict[str, AlignmentRecipe] = {}
 
     @property
-    def recipes(self) -> dict[str, PolicyRecipe | AlignmentRecipe]:
-        """The trainings that the rows need."""
-        adapters = {f"adapter {name}": of for name, of in self._adapter_recipes.items()}
-        return adapters | {f"policy {name}": of for name, of in self._policy_recipes.items()}
+    def recipes(self) -> dict[tuple[str, str], PolicyRecipe | AlignmentRecipe]:
+        """The trainings that the rows need, by their section and name."""
+        adapters = {("adapters", name): of for name, of in self.alignments.items()}
+        return adapters | {("policies", name): of for name, of in self.policy_recipes.items()}
 
     def policy(self, name: str) -> Policy:
         """A policy that the run trains is returned untrained until then, for checks and plans."""
         own = self._config.policies
-        if name not in own and name not in self._policies:
-            self._policies[name] = load_policy(name)
-        if name in self._policies:
-            return self._policies[name]
-        if name not in self._policy_recipes:
+        if name not in own and name not in self.policies:
+            self.policies[name] = load_policy(name)
+        if name in self.policies:
+            return self.policies[name]
+        if name not in self.policy_recipes:
             if name in self._remarks:  # Its recipe is being made at this moment.
                 raise UserError(f"The policy {name} starts, in the end, from itself. Change start.")
-            self._policy_recipes[name] = self._recipe(name, own, PolicyRecipe)
-        return self._policy_recipes[name].first
+            self.policy_recipes[name] = self._recipe(name, own, PolicyRecipe)
+        return self.policy_recipes[name].first
 
     def adapter(self, name: str) -> AnyAdapter | None:
-        return self._adapters[name] if name else None
+        return self.adapters[name] if name else None
 
     def adapted(self, model: Description, name: object) -> Description:
         """Describe the model with the named adapter, which the run may have still to train."""
         if not isinstance(name, str):
             raise UserError(f"adapter must be a name or a folder, not {name!r}.")
         if name in (own := self._config.adapters):
-            if name not in self._adapter_recipes:
-                self._adapter_recipes[name] = self._recipe(name, own, AlignmentRecipe)
-            flow = self._adapter_recipes[name].config.flow
+            if name not in self.alignments:
+                self.alignments[name] = self._recipe(name, own, AlignmentRecipe)
+            flow = self.alignments[name].config.flow
             return model.with_usage(model.usage.but({"flow": flow}))
-        if name and name not in self._adapters:
-            self._adapters[name] = load_adapter(name)
+        if name and name not in self.adapters:
+            self.adapters[name] = load_adapter(name)
         return model.with_adapter(self.adapter(name))
 
     def remarks_on(self, names: Iterable[str]) -> list[str]:
         """Say where the trainings behind a row fell short of their configs."""
         return [remark for name in names for remark in self._remarks.get(name, ())]
 
-    def fingerprints(self, denoisers: Denoisers, mesh: Mesh) -> dict[str, str]:
-        """Hash the policies and adapters that are read, and the models that train the others."""
-        read = {f"policy {name}": of.fingerprint() for name, of in self._policies.items()}
-        read |= {f"adapter {name}": of.fingerprint() for name, of in self._adapters.items()}
-        for recipe in self.recipes.values():
-            model, store = recipe.config.model, getattr(recipe.config, "store", "")
-            if model != self._config.model or store:
-                if (key := WEIGHTS_OF + model) not in read:
-                    read[key] = fingerprints(denoisers.as_stored(model, mesh), model)[key]
-                if isinstance(recipe, PolicyRecipe):
-                    recipe.weights = [read[key], read.get(f"adapter {recipe.config.adapter}", "")]
-        return read
-
-    def train(self, denoisers: Denoisers, mesh: Mesh, folder: Path, progress: Progress) -> None:
-        """Train each in a folder of its own. They share what the denoiser decodes for them."""
-        responses: dict[object, Path] = {}
-        for name, alignment in self._adapter_recipes.items():
-            denoisers.release()
-            place, report = training_place(folder / "adapters" / name, progress)
-            alignment.responses = responses.setdefault(alignment.responses_key, place / "responses")
-            trained = alignment.train(place, report, mesh)
-            self._adapters[name] = load_adapter(trained)
-        for name, recipe in self._policy_recipes.items():  # Each comes after its `start`.
-            model = denoisers.get(recipe.config.model, mesh, self.adapter(recipe.config.adapter))
-            recipe.shards = folder / "policies/shards"
-            trained = recipe.train(*training_place(folder / "policies" / name, progress), model)
-            self._policies[name] = load_policy(trained)
-            del model  # Otherwise two would be held while the next is loaded.
+    def fingerprints(self) -> dict[str, str]:
+        """Hash the policies and adapters that have been read or trained."""
+        read = {f"policy {name}": of for name, of in self.policies.items()}
+        for name, part in (
+            read | {f"adapter {name}": of for name, of in self.adapters.items()}
+        ).items():
+            if name not in self._fingerprints:
+                self._fingerprints[name] = part.fingerprint()
+        return self._fingerprints
 
     def _recipe(self, name: str, section: Json, kind: type[Recipe]) -> Recipe:
         """With the user's own data, a hub data set that is out of reach yields to a `stand_in`."""
@@ -117,6 +95,8 @@ class PoliciesAndAdapters:
             return recipe
 
         config, run = self._config_of(name, section), self._config
+        if config["model"] in run.loaded:
+            raise UserError(f"The training of {name} needs its model's name, and no loaded model.")
         stand_in, remarks = config.pop("stand_in", None), self._remarks.setdefault(name, [])
         try:
             try:

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dlm_jax.checkpoints.tokenizer import Tokenizer
-from dlm_jax.inference.generation import Generation
 from dlm_jax.inference.history import history_of
+from dlm_jax.inference.results import Generation
 from dlm_jax.runs.stages import Stage
 from dlm_jax.storage import Json
 from dlm_jax.tasks.grading import grade_all
@@ -20,27 +20,40 @@ ORDER_PARTS = 32
 KEPT_HISTORIES = 3
 """Each row keeps the histories of this many first examples."""
 _FROM_DECODING = ("nfe", "tokens_processed", "answer_tokens", "finish_reason")
+_OPTIONAL = ("spans", "span_sizes", "final_length", "order", "history")
 _FROM_GRADING = ("text", "until_end", "whole", "answer", "correct", "score", "reason", "measures")
 
 
-def record_of(
-    stage: Stage, index: int, result: Generation, tokenizer: Tokenizer, with_order: bool
-) -> Json:
-    example, protocol = stage.suite.examples[index], stage.suite.protocol
-    record: Json = {"id": example.id} | stage.point.record_fields | {"seed": stage.seed}
-    record |= {name: getattr(result, name) for name in _FROM_DECODING}
-    record |= {"level": example.level, "example": example.row}
-    texts = list(texts_of(result, protocol, tokenizer))
+def entry_of(stage: Stage, index: int, result: Generation) -> Json:
+    """What the store keeps of a decode. It is neither cut nor graded."""
+    entry = {name: getattr(result, name) for name in (*_FROM_DECODING, "seconds")}
+    until_end, whole = texts = texts_of(result, stage.suite.protocol, stage.tokenizer)
+    entry |= {"until_end": until_end} | ({"whole": whole} if whole != until_end else {})
+    entry["order"] = relative_order(result.commit_step[result.prompt_length :])
     if result.spans:
-        record |= {"spans": result.spans, "span_sizes": result.span_sizes}
-        record["final_length"] = len(result.tokens) - result.prompt_length
-        if protocol.extractor in get_task(stage.point.task).number_graders:
-            texts = [without_anchor_digits(text, result, tokenizer) for text in texts]
-    if with_order:
-        record["order"] = relative_order(result.commit_step[result.prompt_length :])
-    if index < KEPT_HISTORIES and not stage.is_validation:
-        record["history"] = history_of(result, tokenizer)
-    return _with_text(record, texts[0], texts[1], protocol)
+        entry |= {"spans": result.spans, "span_sizes": result.span_sizes}
+        entry["final_length"] = len(result.tokens) - result.prompt_length
+        if (
+            bare := tuple(without_anchor_digits(of, result, stage.tokenizer) for of in texts)
+        ) != texts:
+            entry["without_anchor_digits"] = bare
+    if index < KEPT_HISTORIES:
+        entry["history"] = history_of(result, stage.tokenizer)
+    return entry
+
+
+def record_of(stage: Stage, index: int, entry: Json, with_order: bool) -> Json:
+    example, protocol = stage.suite.examples[index], stage.suite.protocol
+    record: Json = {"id": example.id} | stage.point.record_fields
+    record |= {"label": stage.point.label, "seed": stage.seed}
+    record |= {name: entry[name] for name in _FROM_DECODING}
+    record |= {"level": example.level, "example": example.row}
+    shown = {"order": with_order, "history": index < KEPT_HISTORIES and not stage.is_validation}
+    record |= {name: entry[name] for name in _OPTIONAL if name in entry and shown.get(name, True)}
+    until_end, whole = entry["until_end"], str(entry.get("whole", entry["until_end"]))
+    if protocol.extractor in get_task(stage.point.task).number_graders:
+        until_end, whole = entry.get("without_anchor_digits", (until_end, whole))
+    return _with_text(record, until_end, whole, protocol)
 
 
 def relative_order(commit_step: list[int]) -> list[float]:

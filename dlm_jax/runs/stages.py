@@ -5,6 +5,7 @@ import itertools
 from typing import NamedTuple
 
 from dlm_jax.checkpoints.model import Description
+from dlm_jax.checkpoints.tokenizer import Tokenizer
 from dlm_jax.errors import UserError, require_integer
 from dlm_jax.inference.request import Request
 from dlm_jax.inference.sampler import Sampler
@@ -18,7 +19,7 @@ from dlm_jax.runs.policies_and_adapters import PoliciesAndAdapters
 from dlm_jax.runs.sweep import SweepPoint
 from dlm_jax.storage import Json
 from dlm_jax.tasks.data.source import Source
-from dlm_jax.tasks.prompting import Suite, prepare
+from dlm_jax.tasks.prompting import Suite, prepare, without_test_prompts
 from dlm_jax.tasks.registry import get_task
 
 
@@ -30,6 +31,7 @@ class Stage(NamedTuple):
     requests: list[Request]
     seed: int
     is_validation: bool
+    tokenizer: Tokenizer
 
 
 def stages_of(
@@ -53,7 +55,16 @@ def stages_of(
 
     @functools.cache
     def suite_of(task: str, protocol: str, split: int, model: Description) -> Suite:
-        return prepare(config.get_task(task), protocols[task, protocol], *splits[split], model)
+        suite = prepare(config.get_task(task), protocols[task, protocol], *splits[split], model)
+        if (
+            split
+            and config.split != "validation"
+            and (config.examples or not splits[1][0].is_published)
+        ):
+            return without_test_prompts(
+                suite, suite_of(task, protocol, 0, model).prompts.tokens, "validation"
+            )
+        return suite
 
     stages = []
     for split, point in itertools.product(range(len(splits)), points):
@@ -63,10 +74,20 @@ def stages_of(
         model = learned.adapted(model, point.learned.get("adapter", ""))
         requests = requests_of(suite, point.settings, config.templates, model, sampler.length)
         for seed in dict.fromkeys(config.seeds or (config.seed,)):
-            stages.append(Stage(point, model.config, suite, sampler, requests, seed, split > 0))
+            stages.append(
+                Stage(
+                    point, model.config, suite, sampler, requests, seed, split > 0, model.tokenizer
+                )
+            )
         _check(stages[-1])
     for stage in stages:
         grown_counterpart(stage, stages)
+    tests = {id(of.suite): of.suite for of in stages if not of.is_validation}.values()
+    for recipe in learned.recipes.values() if config.examples and config.split == "test" else ():
+        if recipe.prompts and recipe.config.examples:
+            recipe.prompts.require_apart_from(
+                [of for suite in tests for of in suite.prompts.tokens]
+            )
     return stages
 
 

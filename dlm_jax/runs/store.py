@@ -1,61 +1,35 @@
-"""The files of a run: part files while it lasts, and its rows and records once it is finished."""
+"""The files of a finished run: its config, its rows and its records."""
 
 import collections
 import functools
 import json
 import operator
-import re
+from collections.abc import Container
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dlm_jax import storage
-from dlm_jax.errors import UserError, notify
+from dlm_jax.errors import UserError
 from dlm_jax.storage import Json
 
 FORMAT_VERSION = 1
+NEXT_CONFIG = "next_config.json"
+"""Holds the config of a run that is under way in a folder that still shows an earlier table."""
+IN_OUR_WORDS = (
+    "This was begun with the instructions in our words, and goes on with them. For the published "
+    "ones, choose a new --out."
+)
+WITH_FIRST_DEFAULTS = (
+    "This was begun by dlm-jax 0.1.0, and goes on with that version's defaults. For today's, "
+    "choose a new --out."
+)
 _HISTORIES = "histories.jsonl"
-_STAGE = "cell"  # Part files have held the stage's number under this key since version 0.1.0.
 _FOLDER_KEYS = "config fingerprints dtype devices.kind devices.count"
 _RUN_KEYS = (
     "fingerprints.data config.title config.note config.task config.model config.data config.seed"
 )
 _ROW_KEYS = "task model method settings n accuracy interval nfe tokens_per_second"
 _RECORD_KEYS = "id method settings text answer correct nfe answer_tokens level example"
-
-
-class Parts:
-    """The records of a run that is under way. Each addition is saved as an immutable file."""
-
-    def __init__(self, folder: Path | None) -> None:
-        """The hosts other than the leader have no folder, and keep nothing."""
-        self._folder, self._count = folder and folder / "parts", 0
-        self.records: dict[int, dict[int | str, Json]] = collections.defaultdict(dict)
-        """They are indexed by the stage's number, and then by the example's id."""
-        self.seconds: dict[int, float] = collections.defaultdict(float)
-        for name in storage.names_in(self._folder) if self._folder else ():
-            if self._folder and (numbered := re.fullmatch(r"(\d+)\.json", name)):
-                self._count = int(numbered[1]) + 1
-                try:
-                    self._remember(storage.read_json(self._folder / name))
-                except UserError:
-                    notify(f"{self._folder / name} is damaged, so its examples are decoded again.")
-
-    def add(self, stage: int, records: list[Json], seconds: float = 0.0) -> None:
-        if self._folder:
-            part = {_STAGE: stage, "seconds": seconds, "records": records}
-            self._count += 1
-            storage.write_text(self._folder / f"{self._count - 1:08d}.json", json.dumps(part))
-            self._remember(part)
-
-    def discard(self) -> None:
-        if self._folder:
-            storage.remove_folder(self._folder)
-
-    def _remember(self, part: Json) -> None:
-        records = _complete(part, f"{_STAGE} seconds records", "A part")["records"]
-        by_id = {_complete(record, _RECORD_KEYS, "A part")["id"]: record for record in records}
-        self.records[part[_STAGE]] |= by_id
-        self.seconds[part[_STAGE]] += part["seconds"]
 
 
 class Scored(NamedTuple):
@@ -66,7 +40,11 @@ class Scored(NamedTuple):
     validation: list[Json]
 
 
-def write(folder: Path, scored: list[Scored]) -> None:
+def write(folder: Path, scored: list[Scored], run: Json) -> None:
+    """Write a table with its config.json. Without summary.json, no reader takes it for whole."""
+    (folder / "summary.json").unlink(missing_ok=True)
+    storage.write_json(folder / "config.json", run)
+    (folder / NEXT_CONFIG).unlink(missing_ok=True)
     tested = [dict(record) for own in scored for record in own.records]
     # Histories are kept apart because their confidences, unlike the records, depend on the mesh.
     histories = [
@@ -81,14 +59,39 @@ def write(folder: Path, scored: list[Scored]) -> None:
     ):
         if records:
             storage.write_text(folder / name, "".join(json.dumps(r) + "\n" for r in records))
+        else:
+            (folder / name).unlink(missing_ok=True)
     summary = {"format_version": FORMAT_VERSION, "rows": [own.row for own in scored]}
     storage.write_json(folder / "summary.json", summary)  # This marks the run as complete.
 
 
-def read_config(folder: Path) -> Json:
-    """Read the config.json of a run or a training."""
-    path = folder / "config.json"
-    return _complete(storage.read_versioned(path, FORMAT_VERSION), _FOLDER_KEYS, path)
+def read_config(folder: Path, name: str = "config.json") -> Json:
+    """Read the config.json of a run or a training. It keeps the meaning that it was stored with."""
+    path = folder / name
+    record = _complete(storage.read_versioned(path, FORMAT_VERSION), _FOLDER_KEYS, path)
+    if is_of_first_version(record):
+        first = (
+            {}
+            if "train" in record["config"]
+            else {"wording": "ours", "templates": {}, "policies": {}}
+        )
+        record["config"] = with_first_defaults(first | record["config"])
+    return record
+
+
+def is_of_first_version(record: Json) -> bool:
+    return bool(record.get("versions", {}).get("dlm-jax") == "0.1.0")
+
+
+def with_first_defaults(config: Json) -> Json:
+    """Spell out the defaults that version 0.1.0 had, where today's differ."""
+    if config.get("train") in ("contraction", "learn2pd"):
+        config = config | {"teacher": {"labels": "contraction"} | config.get("teacher", {})}
+    if policies := config.get("policies"):
+        config = config | {
+            "policies": {name: with_first_defaults(of) for name, of in policies.items()}
+        }
+    return config
 
 
 def read_summary(folder: Path) -> tuple[Json, list[Json]]:
@@ -117,6 +120,11 @@ def read_histories(folder: Path) -> list[Json]:
     """Read how each row's first few examples were decoded, if the run kept that."""
     path = folder / _HISTORIES
     return _lines(path, "task method settings id commit_step") if path.is_file() else []
+
+
+def describe_settings(settings: Json, only: Container[str] | None = None) -> str:
+    shown = ((key, value) for key, value in settings.items() if only is None or key in only)
+    return ", ".join(key if value is True else f"{key}={value}" for key, value in shown)
 
 
 def awaits_grading(row: Json) -> bool:

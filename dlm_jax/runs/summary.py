@@ -2,7 +2,6 @@
 
 import collections
 import math
-import operator
 import statistics
 from collections.abc import Callable, Sequence
 
@@ -47,7 +46,9 @@ def summarise(records: Sequence[Json], seconds: float, level_order: Sequence[str
             for seed, own in by_training_seed(graded).items()
         }
     speed = sum(record["answer_tokens"] for record in records) / seconds
-    row = accuracy(records) | {"tokens_per_second": speed, "metrics": metrics | _measures(records)}
+    measures = _measures(records)
+    row = accuracy(records) | {"tokens_per_second": speed, "metrics": metrics | measures}
+    row["measures"] = [name for name in measures if f"{name}_interval" in measures]
     return row | {"levels": {of: accuracy(by_level[of]) for of in levels if of in by_level}}
 
 
@@ -69,15 +70,24 @@ def pass_at_k(records: Sequence[Json], samples: int) -> Json:
     return metrics
 
 
+def has_one_sample_each(records: Sequence[Json]) -> bool:
+    """Whether every seed gave each example the same text."""
+    examples = [(record["id"], record.get("training_seed")) for record in records]
+    return len(set(zip(examples, (of["text"] for of in records), strict=True))) == len(
+        set(examples)
+    )
+
+
 def _measures(records: Sequence[Json]) -> Json:
-    """Average each measure over the records that have it. One named log_X is reported as X."""
+    """Average each measure over the records that have it. Perplexity is averaged as a logarithm."""
     metrics: Json = {}
     for name in dict.fromkeys(name for of in records for name in of.get("measures", ())):
-        own = [of | of["measures"] for of in records if name in of.get("measures", ())]
-        is_share = name not in _UNBOUNDED and all(0 <= of[name] <= 1 for of in own)
-        figures = (_share if is_share else _estimate)(own, operator.itemgetter(name))
-        mean, *interval = map(math.exp, figures) if name.startswith("log_") else figures
-        plain = name.removeprefix("log_")
+        having = (record for record in records if name in record.get("measures", ()))
+        own = [record | {"value": record["measures"][name]} for record in having]
+        is_share = name not in _UNBOUNDED and all(0 <= record["value"] <= 1 for record in own)
+        figures = (_share if is_share else _estimate)(own, lambda record: record["value"])
+        mean, *interval = map(math.exp, figures) if name == "log_perplexity" else figures
+        plain = "perplexity" if name == "log_perplexity" else name
         metrics |= {plain: mean, f"{plain}_interval": interval}
     if empty := sum(record.get("measures") == {} for record in records):
         metrics["no_answer"] = empty

@@ -3,18 +3,22 @@
 import inspect
 import itertools
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from dlm_jax.errors import UserError, require_choice, require_number, unknown
-from dlm_jax.inference.registry import FindPolicy, make_sampler, settings_of
-from dlm_jax.inference.sampler import Sampler
+from dlm_jax.inference.registry import RUN_SETTINGS, FindPolicy, make_sampler, settings_of
+from dlm_jax.inference.sampler import LOOP_SETTINGS, Sampler
 from dlm_jax.methods.templates.baselines import AS_GROWN
+from dlm_jax.models.config import ModelConfig
 from dlm_jax.policies.store import load_policy
+from dlm_jax.runs import own_rules
 from dlm_jax.runs.config import RunConfig, seeded_name, training_seeds_of
+from dlm_jax.runs.store import describe_settings
 from dlm_jax.storage import Json
 from dlm_jax.tasks.protocol import Protocol
 from dlm_jax.tasks.registry import get_task
+from dlm_jax.tasks.user_functions import name_of
 
 _ROW_KEYS = (
     "method",
@@ -26,16 +30,21 @@ _ROW_KEYS = (
     "protocol_changes",
     "training_seeds",
 )
+_OF_ANY_ROW = (*LOOP_SETTINGS, *RUN_SETTINGS, "model")
 _PART_OF = {"math500": "math"}  # `task` may choose the smaller set for the rows of the larger.
 _MEASUREMENTS = {"likelihood": ("length", "order", "draw"), "posterior_error": ("hidden",)}
 """The methods that decode nothing, and their settings."""
+
+
+ConfigOf = Callable[[str], ModelConfig]
+"""Looks up a row's model, whose own blocks take the place of a protocol's."""
 
 
 class SweepPoint(NamedTuple):
     method: str
     settings: Json
     rule: Any
-    """A user's own rule, or its class."""
+    """A user's own rule, with the row's values in its fields."""
     task: str
     protocol: Protocol
     model: str
@@ -43,6 +52,8 @@ class SweepPoint(NamedTuple):
     published_speed: float | None
     training_seed: int | None = None
     """Points that differ only in this are pooled in one line."""
+    objects: tuple[int, ...] = ()
+    """The addresses of the Python objects that its row gave, which settings can only name."""
 
     @property
     def decodes(self) -> bool:
@@ -52,6 +63,13 @@ class SweepPoint(NamedTuple):
     def key(self) -> str:
         """This text tells the point's records from those of all other points."""
         return as_json([self.task, self.protocol.name, self.method, self.settings])
+
+    @property
+    def label(self) -> str:
+        """Its method and settings, as one text to group records by."""
+        return (
+            f"{self.method} ({describe_settings(self.settings)})" if self.settings else self.method
+        )
 
     @property
     def learned(self) -> Json:
@@ -66,15 +84,17 @@ class SweepPoint(NamedTuple):
         return fields | ({} if (seed := self.training_seed) is None else {"training_seed": seed})
 
     def sampler(self, default_length: int, find: FindPolicy = load_policy) -> Sampler:
-        settings = {"length": default_length} | self.protocol.settings | self.settings
+        settings: Json = {"length": default_length} | self.protocol.settings | self.settings
         settings |= self.learned
         settings |= {"length": 0} if self.protocol.infill else {}
         settings |= {"growth": 0.0} if settings.get("arrangement") == AS_GROWN else {}
         own = {key: value for key, value in settings.items() if key not in ("model", "rule")}
-        return make_sampler(self.method, own, self.rule, find)
+        if self.rule is None:
+            return make_sampler(self.method, own, find)
+        return Sampler(self.rule, **{key: of for key, of in own.items() if key in LOOP_SETTINGS})
 
 
-def points_of(config: RunConfig) -> list[SweepPoint]:
+def points_of(config: RunConfig, config_of: ConfigOf | None = None) -> list[SweepPoint]:
     """A setting that is given as a tuple is swept, and several give every combination."""
     for row in config.rows:
         if not isinstance(row.get("method"), str):
@@ -85,17 +105,17 @@ def points_of(config: RunConfig) -> list[SweepPoint]:
     for key in config.settings:
         require_choice("setting", key, {key for row in config.rows for key in _settings_of(row)})
 
-    alike: dict[tuple[str, int | None], dict[int, SweepPoint]] = {}
+    alike: dict[tuple[str, int | None], dict[tuple[int, ...], SweepPoint]] = {}
     for row in config.rows:
         if config.task in _PART_OF and row.get("task") == _PART_OF[config.task]:
             row = row | {"task": config.task}
         is_wanted = row["method"] in (config.methods or methods)
         if is_wanted and config.task in ("", row.get("task", config.task)):
-            for point in _expand(config, row):
+            for point in _expand(config, row, config_of):
                 if point.decodes and "policy" not in point.settings:  # A policy is checked later.
                     point.sampler(point.protocol.length)
                 for own in _under_training_seeds(config, row, point):
-                    alike.setdefault((own.key, own.training_seed), {}).setdefault(id(own.rule), own)
+                    alike.setdefault((own.key, own.training_seed), {}).setdefault(own.objects, own)
     if any(seed is not None and (key, None) in alike for key, seed in alike):
         raise UserError("Two rows differ only in that one has training_seeds. Remove the other.")
     if not alike:
@@ -117,22 +137,22 @@ def as_json(settings: Any) -> str:
         ) from None
 
 
-def _expand(config: RunConfig, row: Json) -> Iterator[SweepPoint]:
-    if isinstance(rule := row.get("rule"), type):
-        given, taken = (
-            (row | config.settings).keys(),
-            {*settings_of("", object()), *_ROW_KEYS, "model"},
+def _expand(config: RunConfig, row: Json, config_of: ConfigOf | None) -> Iterator[SweepPoint]:
+    rule, fields = row.get("rule"), _fields_of(row)
+    if own_rules.is_class(rule) and (
+        shared := sorted({*fields} & (row | config.settings).keys() & {*_OF_ANY_ROW, *_ROW_KEYS})
+    ):
+        raise UserError(
+            f"{shared[0]} is a field of {name_of(rule)}, and a setting of the run too, so it "
+            "could mean either. Rename the field, or give an instance as the rule."
         )
-        if shared := sorted(inspect.signature(rule).parameters.keys() & given & taken):
-            raise UserError(
-                f"{shared[0]} is a field of {rule.__name__}, and a setting of the run too, so it "
-                "could mean either. Rename the field, or give an instance as the rule."
-            )
-    settings = {key: value for key, value in config.settings.items() if key in _settings_of(row)}
-    if row["method"] == "threshold" and "threshold" not in settings:
+    # An instance keeps its fields unless its own row sets them.
+    taken = _settings_of(row) if rule is None or own_rules.is_class(rule) else _OF_ANY_ROW
+    settings = {key: value for key, value in config.settings.items() if key in taken}
+    if row["method"] == "threshold" and "threshold" not in settings and "threshold" in taken:
         settings["threshold"] = config.thresholds
     settings |= {key: value for key, value in row.items() if key not in _ROW_KEYS}
-    sweeps = {key: of if isinstance(of, tuple) else (of,) for key, of in settings.items()}
+    sweeps = {key: own_rules.sweep_of(value, fields.get(key)) for key, value in settings.items()}
     for key, values in sweeps.items():
         require_choice(f"setting of {row['method']}", key, _settings_of(row))
         if not values:
@@ -151,11 +171,27 @@ def _expand(config: RunConfig, row: Json) -> Iterator[SweepPoint]:
     for values in itertools.product(*sweeps.values()):
         chosen = {key: of for key, of in zip(sweeps, values, strict=True) if of is not None}
         length = {"length": chosen["length"]} if "length" in chosen else {}
-        own = protocol.changed({**config.protocol_changes, **changes, **length})
+        model = str(chosen.get("model", config.model))
+        seeded = (
+            seeded_name(model, next(iter(training_seeds_of(row)), None))
+            if model in config.models
+            else model
+        )
+        own = protocol.for_model(config_of(seeded)) if config_of else protocol
+        own = own.changed({**config.protocol_changes, **changes, **length})
         if own.block_length and "block_length" in sweeps and "block_length" not in chosen:
             own = own.changed({"block_length": 0})
-        model = str(chosen.get("model", config.model))
-        yield SweepPoint(row["method"], chosen, rule, task, own, model, dict(published), speed)
+        point = SweepPoint(row["method"], chosen, None, task, own, model, dict(published), speed)
+        if rule is not None:
+            given = {
+                key: of for key, of in chosen.items() if key in fields and key not in _OF_ANY_ROW
+            }
+            named = {key: name_of(of) for key, of in given.items() if not own_rules.is_plain(of)}
+            objects = (id(rule), *(id(given[key]) for key in named))
+            point = point._replace(
+                rule=own_rules.built(rule, given), settings=chosen | named, objects=objects
+            )
+        yield point
 
 
 def _under_training_seeds(config: RunConfig, row: Json, point: SweepPoint) -> list[SweepPoint]:
@@ -176,4 +212,10 @@ def _under_training_seeds(config: RunConfig, row: Json, point: SweepPoint) -> li
 def _settings_of(row: Json) -> tuple[str, ...]:
     if row["method"] in _MEASUREMENTS and row.get("rule") is None:
         return (*_MEASUREMENTS[row["method"]], "model")
-    return (*settings_of(row["method"], row.get("rule")), "model")
+    if row.get("rule") is None:
+        return (*settings_of(row["method"]), "model")
+    return (*_fields_of(row), *_OF_ANY_ROW)
+
+
+def _fields_of(row: Json) -> dict[str, inspect.Parameter]:
+    return own_rules.fields_of(row.get("rule"))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from dlm_jax.checkpoints.model import Description
 from dlm_jax.checkpoints.tokenizer import Tokenizer
 from dlm_jax.errors import UserError, notify, require_choice
-from dlm_jax.inference.generation import Generation
+from dlm_jax.inference.results import Generation
 from dlm_jax.storage import Json
 from dlm_jax.tasks import wording
 from dlm_jax.tasks.data.published import NotAtHand
@@ -68,6 +68,25 @@ def prepare(
     tokens = [_encode(protocol, example.row, own, model) for example, own in pairs]
     prompts = Prompts(tokens, 0 if protocol.infill else protocol.length)
     return Suite(examples, prompts, protocol, notes)
+
+
+def without_test_prompts(suite: Suite, tested: Sequence[list[int]], split: str) -> Suite:
+    """Leave out the examples that a test set has too. If those are most, the split is no split."""
+    known = set(map(tuple, tested))
+    kept = [at for at, prompt in enumerate(suite.prompts.tokens) if tuple(prompt) not in known]
+    shared = len(suite.examples) - len(kept)
+    if not shared or len(known) == 1 < len(tested):  # Samples from nothing all have one prompt.
+        return suite
+    if shared > len(kept):
+        raise UserError(
+            f"{shared} of the {len(suite.examples)} {split} examples are test examples too. Give "
+            "each split its own: a function for examples must look at its argument."
+        )
+    _notify_once(note := f"{shared} {split} examples were left out, because the test set has them.")
+    prompts = suite.prompts._replace(tokens=[suite.prompts.tokens[at] for at in kept])
+    return Suite(
+        [suite.examples[at] for at in kept], prompts, suite.protocol, (*suite.shortfalls, note)
+    )
 
 
 def texts_of(result: Generation, protocol: Protocol, tokenizer: Tokenizer) -> tuple[str, str]:

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
@@ -13,10 +14,9 @@ import numpy as np
 import pydantic
 
 from dlm_jax.errors import UserError, in_users_code
-from dlm_jax.storage import Json
+from dlm_jax.storage import Json, digest
 from dlm_jax.tasks import custom, registry
 from dlm_jax.tasks.data.source import Source
-from dlm_jax.tasks.function_identity import name_and_hash
 from dlm_jax.tasks.grading import CheckedFields
 from dlm_jax.tasks.protocol import Protocol
 from dlm_jax.tasks.task import Example, Grade, Task, to_examples
@@ -24,12 +24,26 @@ from dlm_jax.validation import Section
 
 _PARAMETERS = {"examples": ("split",), "grader": ("example", "text")}
 OWN_KEYS = tuple(_PARAMETERS)
+_RESERVED = (
+    *("seconds", "seconds_per_example", "no_answer", "nfe", "tokens_processed", "final_length"),
+    *("weights", "training_flops", "overhead", "log_perplexity"),
+)
 _MOST_EXAMPLES = 1_000_000
 
 
+def name_of(value: Any) -> str:
+    """How a function, an array or another object is shown where only JSON can be stored."""
+    if hasattr(value, "__array__"):
+        return f"array@{digest(np.asarray(value).tobytes())[:6]}"
+    named = getattr(value, "func", value)
+    return f"{getattr(named, '__name__', type(named).__name__)}()"
+
+
 def _check(function: Any, info: pydantic.ValidationInfo) -> Any:
-    """A stored config holds a function's name and hash. That can be compared, but not run."""
-    if function is None or (isinstance(function, str) and re.fullmatch(r".+@\w{12}", function)):
+    """A stored config holds a function's name, which cannot be run."""
+    if function is None or (
+        isinstance(function, str) and re.fullmatch(r".+(\(\)|@\w{12})", function)
+    ):
         return function
     names = _PARAMETERS[str(info.field_name)]
     try:
@@ -44,7 +58,7 @@ def _check(function: Any, info: pydantic.ValidationInfo) -> Any:
 _Function = Annotated[
     Any,
     pydantic.AfterValidator(_check),
-    pydantic.PlainSerializer(lambda of: name_and_hash(of) if callable(of) else of),
+    pydantic.PlainSerializer(lambda of: name_of(of) if callable(of) else of),
 ]
 
 
@@ -54,8 +68,9 @@ class OwnTask(Section):
     examples: _Function = None
     """A function from a split's name to its examples, as dicts. The task is then `custom`."""
     grader: _Function = None
-    """A function of an example's dict and the model's text, which returns a bool or a score from
-    0 to 1. It replaces the task's grader, and is a policy's reward."""
+    """A function of an example's dict and the model's text. It returns a bool, a score from 0 to
+    1, or a dict of `correct` and further numbers. It replaces the task's grader, and is a
+    policy's reward."""
 
     @pydantic.model_validator(mode="before")
     @classmethod
@@ -72,7 +87,7 @@ class OwnTask(Section):
         for key in OWN_KEYS:
             if isinstance(stored := getattr(self, key), str):
                 raise UserError(
-                    f"{key} was your function {stored.rpartition('@')[0]}, and a folder holds no "
+                    f"{key} was your function {stored}, and a folder holds no "
                     "code. Give the config file."
                 )
         if name == "custom":
@@ -142,7 +157,23 @@ def _grade(grader: Callable[[Json, str], Any], task: str, fields: Json, text: st
         raise UserError(f"{cause}. It was grading the text {text!r:.60}.") from error
     if isinstance(found, Grade):  # It comes from `dlm_jax.grade`.
         return found
-    found = found.item() if getattr(found, "shape", None) == () else found
-    if not isinstance(found, Real) or not 0 <= float(found) <= 1:
-        raise UserError(f"A grader returns a bool or a number from 0 to 1, not {found!r:.60}.")
-    return Grade(found == 1, text, None if isinstance(found, bool) else float(found))
+    given = dict(found) if isinstance(found, Mapping) else {"correct": found}
+    given = {
+        str(key): of.item() if getattr(of, "shape", None) == () else of for key, of in given.items()
+    }
+    if not isinstance(score := given.pop("correct", None), Real) or not 0 <= float(score) <= 1:
+        raise UserError(
+            "A grader returns a bool, a number from 0 to 1, or a dict with one of those as "
+            f"correct; not {found!r:.60}."
+        )
+    for name, value in given.items():
+        if not isinstance(value, Real) or not math.isfinite(value):
+            raise UserError(f"A grader's measures are finite numbers, and {name} is {value!r:.60}.")
+        if name in _RESERVED or name.endswith("_interval"):
+            raise UserError(
+                f"A grader's measure cannot be named {name}, as a table's own is. Rename it."
+            )
+    measures = {name: float(value) for name, value in given.items()} or None
+    return Grade(
+        score == 1, text, None if isinstance(score, bool) else float(score), measures=measures
+    )

@@ -1,6 +1,7 @@
 """A network as training runs it: weights rest split over the mesh, and are gathered when used."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,12 +11,11 @@ from jaxtyping import Array, Float, Int
 from dlm_jax import sharding
 from dlm_jax.models import adaptation
 from dlm_jax.models.arrangement import arrange_layer
-from dlm_jax.models.cache import Cache
-from dlm_jax.models.layers import Columns, Hidden, Layer, Slots, take
-from dlm_jax.models.network import Index, LayerStep, Network, weight_specs
+from dlm_jax.models.cache import Index, Window
+from dlm_jax.models.layers import Hidden, Layer
+from dlm_jax.models.metadata import Columns, Metadata, take
+from dlm_jax.models.network import LayerStep, Network, State, weight_specs
 from dlm_jax.models.weights import Weights, dtype_of, placement, trainable_shapes
-
-_MOST_UNROLLED = 12  # On a CPU, a few small layers train faster unrolled than scanned.
 
 
 @jax.tree_util.register_dataclass
@@ -26,34 +26,45 @@ class TrainingNetwork(Network):
 
     @classmethod
     def of(cls, like: Network, weights: Weights, dtype: str, rematerialize: bool) -> "Network":
-        """Use this inside `jit`. The config, mesh and kernel are those of `like`."""
+        """Use this inside `jit`. The config and the device are those of `like`."""
         specs = weight_specs(like.config)["shared"]
         shared = {}
         for name, weight in weights["shared"].items():
             gathered = placement(like.mesh, specs[name], stacked=False)
             shared[name] = jax.lax.with_sharding_constraint(weight.astype(dtype), gathered)
-        return cls(weights | {"shared": shared}, like.config, like.mesh, like.kernel, rematerialize)
+        return cls(weights | {"shared": shared}, like.config, like.device, rematerialize)
 
     def forward(
-        self, embeddings: Hidden, slots: Slots, wanted: Columns | None = None, *_: Any, **__: Any
-    ) -> tuple[Hidden, Cache]:
-        config, mesh, dtype = self.config, self.mesh, self.weights["shared"]["embedding"].dtype
+        self,
+        embeddings: Hidden,
+        metadata: Metadata,
+        wanted: Columns | None = None,
+        *_: Any,
+        **__: Any,
+    ) -> State:
+        hidden = super().forward(embeddings, metadata)[0]
+        return self._by_rows(hidden if wanted is None else take(hidden, wanted)), None
 
-        def by_rows(hidden: Hidden) -> Hidden:
-            return sharding.constrained(mesh, ("batch",), hidden)
+    def layer_step(self, metadata: Metadata, window: Window | None = None) -> LayerStep:
+        step = super().layer_step(metadata, window)
 
-        def around_layer(step: LayerStep) -> LayerStep:
-            def gathering(hidden: Hidden, own: Layer, index: Index, wanted: Columns | None) -> Any:
-                joined = adaptation.merged(own, ["whole"]).items()
-                cast = {name: of.astype(dtype_of(name, dtype)) for name, of in joined}
-                layer = arrange_layer(config, mesh, False, cast)
-                return step(by_rows(hidden), layer, index, wanted)
+        def gathering(state: State, own: Layer, index: Index, wanted: Columns | None) -> State:
+            joined = adaptation.merged(own, ["whole"]).items()
+            cast = {name: of.astype(dtype_of(name, self.dtype)) for name, of in joined}
+            layer = arrange_layer(self.config, self.mesh, False, cast)
+            return step((self._by_rows(state[0]), None), layer, index, wanted)
 
-            return jax.checkpoint(gathering) if self.rematerialize else gathering
+        return jax.checkpoint(gathering) if self.rematerialize else gathering
 
-        unroll = self.on_cpu and config.layers <= _MOST_UNROLLED
-        hidden, cache = super().forward(embeddings, slots, None, None, around_layer, unroll)
-        return by_rows(hidden if wanted is None else take(hidden, wanted)), cache
+    def _scan(
+        self, body: Callable[..., State], state: State, each: Any, unroll: bool = False
+    ) -> State:
+        return super()._scan(
+            body, state, each, self.config.layers <= self.device.most_unrolled_layers
+        )
+
+    def _by_rows(self, hidden: Hidden) -> Hidden:
+        return sharding.constrained(self.mesh, ("batch",), hidden)
 
 
 def stacked(network: Network) -> Network:

@@ -135,12 +135,14 @@ class PolicyRecipe:
         self.weights = [read[WEIGHTS_OF + "model"], read.get("adapter", "")] if config.store else []
         return read | ({"start": self.first.fingerprint()} if config.start else {})
 
-    def train(self, folder: Path, progress: Progress, model: Model | None = None) -> Path:
-        """Train or resume in `folder`. A run gives the `model` that it has loaded."""
+    def train(
+        self, folder: Path, progress: Progress, load: Callable[[], Model] | None = None
+    ) -> Path:
+        """Train or resume in `folder`. A run gives a function to `load` its copy of the model."""
         destination = folder / "policy"
         if hosts.from_leader((destination / store.MANIFEST).exists):
             return destination
-        model, config = model or self._denoiser, self.config
+        model, config = load() if load else self._denoiser, self.config
         mesh, first = model.network.mesh, self._first_policy()
         plan = config.model_copy(update={"steps": self._steps})
         first.check_fits(model.config, model.network)
@@ -156,7 +158,7 @@ class PolicyRecipe:
             measure, best_of = "validation_loss", min
         else:
             assert isinstance(config, RLConfig)
-            rollouts = Rollouts(config.rl, self.prompts, model, policy, self._flow)
+            rollouts = Rollouts(config.rl, self.prompts, model, policy, self._flow, folder)
             objective, measure, best_of = rollouts.objective(plan.steps), "reward", max
 
         def save(where: Path, parameters: PyTree) -> None:
@@ -178,15 +180,13 @@ class PolicyRecipe:
             save(destination, sharding.to_host(last))
         return destination
 
-    def traced_decode(self) -> tuple[Sampler, int]:
-        """The sampler that training spends its memory on, and how many calls a row keeps."""
-        prompts, config = self.prompts, self.config
-        if isinstance(config, RLConfig):
-            sampler = rollout_sampler(prompts, self.first, self._flow)
-            return sampler, prompts.calls_to_trace(config.rl.traced_calls)
-        assert isinstance(config, SupervisedConfig)
-        visit = VisitStates(self.first.design, "student", Contraction(self.first))
-        return prompts.sampler(visit), prompts.calls_to_trace(config.teacher.states_per_prompt)
+    def noting_sampler(self) -> Sampler:
+        """The sampler that training spends its memory on."""
+        if isinstance(self.config, RLConfig):
+            return rollout_sampler(self.prompts, self.first, self._flow)
+        return self.prompts.sampler(
+            VisitStates(self.first.design, "student", Contraction(self.first))
+        )
 
     def _first_policy(self) -> Policy:
         from dlm_jax.policies import network  # Flax is slow to import.

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -11,16 +11,16 @@ import jax
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt
 
-from dlm_jax import hosts
+from dlm_jax import hosts, storage
 from dlm_jax.checkpoints import arrays
 from dlm_jax.checkpoints.model import Description, Model
-from dlm_jax.decoding.canvas import Canvas, Layout, bucket, new_row
-from dlm_jax.decoding.engine import Engine
-from dlm_jax.decoding.noise import row_key
+from dlm_jax.decoding.canvas import bucket
 from dlm_jax.decoding.rule import Rule
 from dlm_jax.errors import UserError, require_choice
-from dlm_jax.inference.generation import read_row
-from dlm_jax.inference.request import Request
+from dlm_jax.inference.engine import Engine
+from dlm_jax.inference.generation import in_order
+from dlm_jax.inference.request import Request, Size
+from dlm_jax.inference.results import Generation
 from dlm_jax.inference.sampler import LOOP_SETTINGS, Sampler
 from dlm_jax.methods.ordering.schedules import FixedCount
 from dlm_jax.storage import Json, digest
@@ -35,7 +35,7 @@ from dlm_jax.tasks.user_functions import OwnTask
 from dlm_jax.training.config import T, TrainingConfig, split_off_validation
 from dlm_jax.training.trainer import Progress
 
-_BY_COLUMN = ("tokens", "live", "masked", "commit_step", "confidence", "script")
+_REWARDS, _KEPT_ROLLOUTS = "rewards.json", 32
 
 
 class PromptConfig(TrainingConfig, OwnTask):
@@ -112,7 +112,9 @@ class PromptSet:
         self.widest = Request(0, [-1] * max(len(prompt.tokens) for prompt in shuffled))
         if any(model.config.mask_id in prompt.tokens for prompt in shuffled):
             self.widest.prompt[0] = model.config.mask_id or 0
-        self.layout = self.widest.layout(model.config, self.reference)
+        self.layout = self.widest.layout(
+            model.config, self.reference, self._size(self.widest.prompt)
+        )
         content = [[prompt.example[:3], prompt.tokens] for prompt in shuffled]
         self.fingerprint = digest(json.dumps([len(self.held_out), content]))
 
@@ -159,83 +161,94 @@ class PromptSet:
     def sampler(self, rule: Rule, **changes: Any) -> Sampler:
         return dataclasses.replace(self.reference, rule=rule, **changes)
 
-    def calls_to_trace(self, wanted: int) -> int:
-        """How many calls of a row to keep. Asking for 0 keeps them all."""
-        return min(filter(None, [wanted, self.reference.budget, self.layout.span]))
+    def _size(self, prompt: list[int]) -> Size:
+        length = self.reference.length
+        return Size(min(bucket(len(prompt)), self.model.max_length - length), length)
 
-    def row(self, prompt: TrainingPrompt, sample: int = 0) -> Canvas:
-        key = row_key(self.config.seed, f"{prompt.task}/{prompt.example.id}", sample)
-        return new_row(
-            0, prompt.tokens, self.reference.length, self.model.mask_id, key, self.layout
-        )
+    def request(self, prompt: TrainingPrompt, sample: int = 0) -> Request:
+        """Where a prompt may have blanks, a rule sees its columns, so all get the same number."""
+        size = self._size(prompt.tokens if self.layout.first_mask else self.widest.prompt)
+        return Request(f"{prompt.task}/{prompt.example.id}", prompt.tokens, sample, fixed_size=size)
 
     def decode(
-        self, model: Model, sampler: Sampler, rows: Sequence[Canvas], traced_calls: int = 0
-    ) -> list[Canvas]:
-        """The finished rows, in order. Each keeps the notes of up to `traced_calls` calls."""
-        # An RL rollout leaves what it did not choose as mask tokens, which a rule otherwise cannot.
-        decoder = sampler.decoder(dataclasses.replace(self.model, mask_id=None))
-        engine = Engine(model.network, decoder, self.config.seats or None, traced_calls)
-        layout, spare = _narrowed(self.widest.layout(self.model, sampler), rows)
-        numbered = (row._replace(number=np.array(at, np.int32)) for at, row in enumerate(rows))
-        engine.add(layout, (_without_columns(row, spare) for row in numbered), len(rows))
-        done: list[Canvas] = []
-        while not engine.is_finished:
-            done += engine.step()
-        done.sort(key=lambda row: int(row.number))
-        return [_with_columns_of(row, end, spare) for row, end in zip(rows, done, strict=True)]
+        self, model: Model, jobs: Iterable[tuple[Request, Sampler]], most_notes: int | None = None
+    ) -> list[Generation]:
+        """The results, in order. Each keeps the notes of up to `most_notes` calls."""
+        engine = Engine(model, self.config.seats or None, expects_more=False)
+        for request, sampler in jobs:
+            engine.add(request, sampler, self.config.seed, most_notes=most_notes)
+        return in_order(engine)
 
     def scores(
-        self, model: Model, prompts: Sequence[TrainingPrompt], rows: Sequence[Canvas]
+        self,
+        prompts: Sequence[TrainingPrompt],
+        results: Sequence[Generation],
+        folder: Path | None = None,
     ) -> np.ndarray:
-        """Grade each row, by the config's grader if any. A row that still shows a mask is wrong."""
+        """Grade each result. A training's `folder` keeps a few, by which its reward is known."""
+
+        def output(prompt: TrainingPrompt, result: Generation) -> Json:
+            text = prompt.protocol.cut(*texts_of(result, prompt.protocol, self.described.tokenizer))
+            return {"task": prompt.task, "example": prompt.example.row, "text": text}
 
         def grade() -> list[float]:
-            scores, mask = [0.0] * len(rows), model.config.mask_id
-            unmasked = [at for at, row in enumerate(rows) if mask not in row.tokens[row.live]]
-            for name in dict.fromkeys(prompt.task for prompt in prompts):
-                own = [at for at in unmasked if prompts[at].task == name]
-                outputs = [_output(model, prompts[at], rows[at]) for at in own]
-                extractor = next(e.protocol.extractor for e in prompts if e.task == name)
-                task = self.config.get_task(name)
-                grades = grade_all(task.grader(task.rewards.get(extractor, extractor)), outputs)
-                for at, found in zip(own, grades, strict=True):
-                    scores[at] = float(found.correct if found.score is None else found.score)
+            scores = self._scores(outputs := list(map(output, prompts, results)))
+            if folder:
+                _keep_some(
+                    folder / _REWARDS,
+                    [of | {"score": score} for of, score in zip(outputs, scores, strict=True)],
+                )
             return scores
 
         return np.array(hosts.from_leader(grade))
 
+    def has_same_rewards(self, folder: Path) -> bool:
+        """A grader cannot be compared with an earlier one, but its scores can."""
+        kept = _kept_rollouts(folder / _REWARDS)
+        return bool(np.allclose(self._scores(kept), [of["score"] for of in kept]))
+
+    def _scores(self, outputs: list[Json]) -> list[float]:
+        scores = [0.0] * len(outputs)
+        for name in dict.fromkeys(of["task"] for of in outputs):
+            own = [at for at, output in enumerate(outputs) if output["task"] == name]
+            task, extractor = self.config.get_task(name), self.protocol_of(name).extractor
+            grader = task.grader(task.rewards.get(extractor, extractor))
+            grades = grade_all(
+                grader, [(outputs[at]["example"], outputs[at]["text"]) for at in own]
+            )
+            for at, found in zip(own, grades, strict=True):
+                scores[at] = float(found.correct if found.score is None else found.score)
+        return scores
+
+    def require_apart_from(self, tested: Sequence[list[int]]) -> None:
+        """Refuse training prompts that mostly are test prompts, or that hold most of those."""
+        own, known = (
+            {tuple(of.tokens) for of in self.training + self.held_out},
+            set(map(tuple, tested)),
+        )
+        if len(known) > 1 and 2 * len(own & known) > min(len(own), len(known)):
+            raise UserError(
+                f"{len(own & known)} training examples are test examples too. Give each split its "
+                "own: a function for examples must look at its argument."
+            )
+
+
+def _kept_rollouts(path: Path) -> list[Json]:
+    return list(storage.read_json(path)["rollouts"]) if path.is_file() else []
+
+
+def _keep_some(path: Path, rollouts: list[Json]) -> None:
+    """Keep the first few rollouts that scored anything, and the first few that did not."""
+    kept = _kept_rollouts(path)
+    both = [
+        [of for of in kept + rollouts if bool(of["score"]) == has_score]
+        for has_score in (True, False)
+    ]
+    if len(chosen := both[0][:_KEPT_ROLLOUTS] + both[1][:_KEPT_ROLLOUTS]) > len(kept):
+        storage.write_json(path, {"rollouts": chosen})
+
 
 ReadPrompts = Callable[[PromptConfig, Description], PromptSet]
-
-
-def _narrowed(layout: Layout, rows: Sequence[Canvas]) -> tuple[Layout, int]:
-    """Drop the padding that none of these rows needs, and say how many columns that was.
-
-    Rows are stored as wide as the longest prompt of the data set, which few batches come near.
-    """
-    longest = max(int(row.live[: layout.response_start].sum()) for row in rows)
-    spare = max(0, layout.response_start - bucket(longest)) if layout.first_mask else 0
-    columns = ("response_start", "length", "block_origin", "first_mask")
-    return layout._replace(**{name: getattr(layout, name) - spare for name in columns}), spare
-
-
-def _without_columns(row: Canvas, count: int) -> Canvas:
-    cut = jax.tree.map(lambda field: field[count:], {of: getattr(row, of) for of in _BY_COLUMN})
-    return row._replace(response_start=row.response_start - count, **cut)
-
-
-def _with_columns_of(start: Canvas, end: Canvas, count: int) -> Canvas:
-    """Undo `_without_columns` on a finished row, given that row as it began."""
-    fields = ({name: getattr(row, name) for name in _BY_COLUMN} for row in (start, end))
-    whole = jax.tree.map(lambda before, after: np.concatenate([before[:count], after]), *fields)
-    return end._replace(response_start=start.response_start, **whole)
-
-
-def _output(model: Model, prompt: TrainingPrompt, row: Canvas) -> tuple[Json, str]:
-    result = read_row(model, Request(prompt.example.id, prompt.tokens), row)
-    texts = texts_of(result, prompt.protocol, model.tokenizer)
-    return prompt.example.row, prompt.protocol.cut(*texts)
 
 
 def in_shards(

@@ -13,8 +13,7 @@ from dlm_jax.training.flow_alignment.config import AlignmentConfig
 from dlm_jax.training.flow_alignment.recipe import AlignmentRecipe
 from dlm_jax.training.policy_recipe import PolicyConfig, PolicyRecipe
 from dlm_jax.training.prompts import PromptSet, ReadPrompts
-
-Recipe = DenoiserRecipe | PolicyRecipe | AlignmentRecipe
+from dlm_jax.training.recipe import Recipe
 
 CONFIGS: dict[str, type[TrainingConfig]] = {
     **{f"{name}_denoiser": FromScratchConfig for name in TEST_BEDS},

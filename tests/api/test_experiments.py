@@ -34,7 +34,7 @@ def test_a_run_returns_what_its_folder_holds(finished):
 def test_the_command_and_python_find_each_others_run(finished, dlm):
     status, _, error = dlm("run", finished.folder)
 
-    assert status == 0 and "holds this run, finished" in error
+    assert status == 0 and "8 are reused and 0 are new" in error
     assert dlm_jax.report(finished.folder).records == finished.records
 
 

@@ -4,9 +4,8 @@ import pytest
 
 import dlm_jax
 from dlm_jax.runs.config import RunConfig
-from dlm_jax.runs.identity import stored_config
 from dlm_jax.runs.policies_and_adapters import PoliciesAndAdapters
-from dlm_jax.tasks.function_identity import name_and_hash
+from tests.support.runs import decoded
 
 SOURCE = """
 import functools, math, re
@@ -51,38 +50,31 @@ def config_in(source):
     return scope["get_config"]()
 
 
-def test_own_examples_are_scored_by_an_own_grader_which_identifies_the_run(dlm):
+def test_own_examples_are_scored_by_an_own_grader(dlm):
     Path("mine.py").write_text(SOURCE)
     run = dlm_jax.run("mine.py", "out")
 
     assert [record["score"] for record in run.records] == [0, 0.25, 0.5, 0.75, 1]
     assert [record["correct"] for record in run.records] == [False] * 4 + [True]
-    assert run.rows[0]["accuracy"] == 0.5 and "own function grader@" in run.table
-    assert "finished" in dlm("run", "mine.py", "--out", "out")[2]
+    assert run.rows[0]["accuracy"] == 0.5 and "own function grader()" in run.table
+    assert "0 are new" in dlm("run", "mine.py", "--out", "out")[2]
     assert "holds no code" in dlm("run", "out")[2]
     assert "holds no code" in dlm("grade", "out", "--out", "again")[2]
     Path("mine.py").write_text(SOURCE.replace("0.25", "0.125"))
-    assert "a run with grader=" in dlm("run", "mine.py", "--out", "out")[2]
+    with decoded() as samplers:
+        assert dlm_jax.run("mine.py", "out").rows[0]["accuracy"] == 0.25
+    assert not samplers
 
 
-@pytest.mark.parametrize(
-    ("old", "new", "is_same"),
-    [
-        ("def make", "# A comment.\n\ndef make", True),
-        ('"one", "two"', '"two", "one"', True),
-        ("SHARE * number", "SHARE + number", False),
-        ("[0-9]", "[1-9]", False),
-        ('"three"', '"four"', False),
-        ("weight = 1", "weight = 2", False),
-        ("return 0", "return 1", False),
-        ("Rubric(0.0)", "Rubric(0.1)", False),
-        ("math.fabs", "math.floor", False),
-    ],
-)
-def test_a_function_is_known_by_all_of_the_users_code_that_it_reaches(old, new, is_same):
-    before, after = config_in(SOURCE).grader, config_in(SOURCE.replace(old, new)).grader
-    before({"number": 1}, "7")  # This fills the cache.
-    assert (name_and_hash(before) == name_and_hash(after)) == is_same
+def test_a_grader_gets_a_copy_of_the_whole_row(dlm):
+    def grader(example, text):
+        return example.pop("source") == "mine" and example["id"] == 0
+
+    Path("test.jsonl").write_text('{"question": "1+1=", "answer": "#### 2", "source": "mine"}')
+    keys = {"task": "gsm8k", "data": "test.jsonl", "examples": None, "grader": grader}
+    keys |= {"protocol_changes": {"prompt": "{question}"}}
+    (record,) = dlm_jax.run(config_in(SOURCE), **keys).records
+    assert record["correct"] and record["example"]["source"] == "mine"
 
 
 @pytest.mark.parametrize(
@@ -90,8 +82,11 @@ def test_a_function_is_known_by_all_of_the_users_code_that_it_reaches(old, new, 
     [
         ({"grader": "exact"}, r"grader must be a function of \(example, text\)"),
         ({"grader": lambda text: True}, r"grader must be a function of \(example, text\)"),
-        ({"grader": lambda example, text: 2}, "from 0 to 1, not 2"),
-        ({"grader": lambda example, text: None}, "from 0 to 1, not None"),
+        ({"grader": lambda example, text: 2}, "from 0 to 1.*not 2"),
+        ({"grader": lambda example, text: None}, "from 0 to 1.*not None"),
+        ({"grader": lambda example, text: {"size": 1}}, "a dict with one of those as correct"),
+        ({"grader": lambda example, text: {"correct": 1, "why": "a"}}, "finite numbers, and why"),
+        ({"grader": lambda example, text: {"correct": 1, "seconds": 2}}, "cannot be named seconds"),
         ({"grader": lambda example, text: example["gold"]}, r"functions.py, line \d+: KeyError"),
         ({"grader": None}, "Example 0 .* no field 'answer'"),
         ({"examples": lambda split: ["1+1="]}, "must be a dict"),
@@ -121,7 +116,7 @@ def test_a_policy_inherits_the_runs_functions_unless_it_has_its_own():
 
     assert [of.config.grader for of in learned.recipes.values()] == [config.grader, reward]
     assert all(of.config.examples is config.examples for of in learned.recipes.values())
-    assert stored_config(config)["policies"]["own"]["grader"] == name_and_hash(reward)
+    assert config.as_stored()["policies"]["own"]["grader"] == "reward()"
 
 
 @pytest.mark.slow
@@ -131,8 +126,9 @@ def test_a_grader_is_a_policys_reward_and_identifies_its_training(dlm):
     (entry,) = dlm_jax.train(config, "out", grader=lambda example, text: 0.5).metrics
 
     assert entry["validation_accuracy"] == 0.5 and 0 < entry["accuracy"] <= 0.5
-    with pytest.raises(dlm_jax.UserError, match="a run with grader="):
+    with pytest.raises(dlm_jax.UserError, match="different rewards"):
         dlm_jax.train(config, "out", grader=lambda example, text: 0.25)
+    assert dlm_jax.train(config, "out", grader=lambda *_: 1 / 2).metrics == [entry]
 
 
 def test_a_grader_that_crashed_can_be_corrected_in_the_same_folder(dlm):

@@ -95,7 +95,9 @@ def test_fine_tuning_data_stay_text(described, tmp_path, row, chat, prompt):
     assert held_out.tokens[0][held_out.live[0]].tolist() == expected
 
 
-def test_added_tokens_that_forge_nothing_keep_their_ids_and_a_mask_needs_no_flag(checkpoint, tmp_path):
+def test_added_tokens_that_forge_nothing_keep_their_ids_and_a_mask_needs_no_flag(
+    checkpoint, tmp_path
+):
     folder = shutil.copytree(checkpoint("llada"), tmp_path / "copy")
     backend = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
     unflagged = tokenizers.AddedToken("<tool>", normalized=False, lstrip=True)

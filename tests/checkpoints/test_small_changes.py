@@ -13,7 +13,8 @@ import dlm_jax
 from dlm_jax import UserError
 from dlm_jax.checkpoints.adapters import load_adapter
 from dlm_jax.checkpoints.model import load_as_stored, with_adapter
-from dlm_jax.models.arrangement import Arrangement, arrange
+from dlm_jax.models.arrangement import arrange
+from dlm_jax.models.devices import Device
 from dlm_jax.models.layers import project
 from tests.support import lora, tiny
 
@@ -29,17 +30,15 @@ def test_a_change_far_below_bfloat16s_step_reaches_the_outputs(checkpoint, tmp_p
     down, up = lora.factors("qwen2", ["q_proj", "v_proj"])["model.layers.1.self_attn.q_proj"]
     inputs = jax.random.normal(jax.random.key(0), (200_000, tiny.WIDTH), "bfloat16")
 
-    adapted = project(layer, "query", inputs).astype("f4")
-    plain = project({"query": layer["query"]}, "query", inputs).astype("f4")
+    adapted = project(Device(None), layer, "query", inputs).astype("f4")
+    plain = project(Device(None), {"query": layer["query"]}, "query", inputs).astype("f4")
 
     wanted = 0.01 * inputs.astype("f4") @ down.T @ up.T
     share = np.vdot(adapted - plain, wanted) / np.vdot(wanted, wanted)
     assert share == pytest.approx(1, abs=0.03)
 
 
-@pytest.mark.parametrize(
-    ("mesh", "how"), [((1, 1), Arrangement(False, False)), ((1, 4), Arrangement(True, True))]
-)
+@pytest.mark.parametrize(("mesh", "how"), [((1, 1), False), ((1, 4), True)])
 def test_factors_give_the_merged_logits_however_the_layers_are_arranged(
     checkpoint, tmp_path, mesh, how
 ):

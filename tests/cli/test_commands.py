@@ -12,11 +12,7 @@ from rich.console import Console
 import dlm_jax
 from dlm_jax.cli import live_view
 from dlm_jax.cli.prompt_files import read_prompts
-from dlm_jax.inference.generation import start
-from dlm_jax.inference.request import Request
-from dlm_jax.methods.templates.syntax import parse
 from tests.support import stubs, tiny
-from tests.support.engine import after_each_call
 from tests.support.puzzles import FIRST, dotted
 
 CHAT = [{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Hi"}]
@@ -138,15 +134,14 @@ def test_the_shipped_model_solves_a_puzzle_as_plain_text(dlm):
 @pytest.mark.parametrize("cache", ["none", "dual"])
 @pytest.mark.parametrize(
     ("template", "expected"),
-    [(None, ["░a░", "░aa", "aaa"]), (parse("{1}7{1}"), ["░7a", "a7a"])],
+    [(None, ["░a░", "░aa", "aaa"]), ("{1}7{1}", ["░7a", "a7a"])],
 )
 def test_the_live_view_draws_every_call_and_anchors_as_text(cache, template, expected):
     model, console = stubs.sure(0.9, 0.6, 0.95, 0.8), Console(width=40, color_system=None)
-    request = Request(0, [stubs.B]).with_template(template, model.tokenizer, 3)
     sampler = dlm_jax.Sampler(dlm_jax.FixedCount(1), length=3, cache=cache)
 
     with console.capture() as capture:
-        for row, _ in after_each_call(start(model, [request], sampler, 0)):
+        for row in dlm_jax.stream(model, [[stubs.B]], sampler, template=template):
             console.print(live_view.draw(model.tokenizer, row))
 
     lines = capture.get().splitlines()

@@ -1,9 +1,9 @@
+import inspect
 from pathlib import Path
 
 import pytest
 
 from dlm_jax.runs import config_files
-from dlm_jax.runs.identity import _describe
 from dlm_jax.runs.sweep import as_json
 from dlm_jax.training.registry import config_class
 
@@ -11,7 +11,8 @@ from dlm_jax.training.registry import config_class
 def as_stored(config):
     templates = config.get("templates", {}).items()
     return as_json(
-        config | {"templates": {k: _describe(v) if callable(v) else v for k, v in templates}}
+        config
+        | {"templates": {k: inspect.getsource(v) if callable(v) else v for k, v in templates}}
     )
 
 

@@ -1,20 +1,28 @@
-"""Continuous batching: what it costs, counted in rows and calls rather than in seconds."""
+"""Continuous batching: what it costs, counted in rows, calls and programs."""
+
+import dataclasses
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dlm_jax import Sampler, Threshold, UserError, generate
+from dlm_jax import Engine, FixedSteps, Model, Sampler, Threshold, UserError, generate, sharding
 from dlm_jax.decoding import predict, scheduler
-from dlm_jax.decoding.engine import Engine
-from dlm_jax.inference.request import Request
-from tests.support import stubs
-from tests.support.engine import engine_for, finished_rows
-from tests.support.stubs import A, B
+from dlm_jax.inference import engine as engines
+from dlm_jax.inference.generation import in_order
+from dlm_jax.inference.job import Job
+from dlm_jax.models.devices import Device
+from dlm_jax.models.network import Network, flops_per_token
+from tests.support import programs, stubs
+from tests.support.engine import engine_for
+from tests.support.stubs import A, B, sure
+from tools.benchmark.workloads import SHAPES
+
+PROMPTS = [[1, 2, 3], [9] * 20, [7, 5]]
 
 
-def as_sure_as_the_prompt(table, tokens, slots):
+def as_sure_as_the_prompt(table, tokens, metadata):
     """Sure of every mask if the pass holds a "b", and otherwise of none."""
     return (
         jnp.where((tokens == B).any(-1)[:, None, None], table[0], table[1]) + 0 * tokens[..., None]
@@ -29,11 +37,12 @@ def test_quick_rows_wait_for_slow_ones_neither_at_the_end_nor_at_each_block(cach
     prompts = [[A] if number % 3 == 0 else [B] for number in range(300)]
     sampler = Sampler(Threshold(0.9), length=16, block_length=8, cache=cache)
     engine = engine_for(UNEVEN, prompts, sampler, batch_size=8)
-    results, usage = finished_rows(engine), engine.usage
+    results, usage = in_order(engine), engine.usage
 
-    assert [results[number].nfe for number in range(300)] == [16, 2, 2] * 100
+    assert [result.nfe for result in results] == [16, 2, 2] * 100
     assert 2000 <= usage.row_steps < 1.06 * 2000
     assert usage.calls > 10 * usage.launches  # The host is not asked whenever a row finishes.
+    assert sum(result.seconds for result in results) == pytest.approx(usage.seconds)
 
 
 def test_ten_times_the_prompts_take_ten_times_the_calls_and_no_more_memory():
@@ -42,14 +51,16 @@ def test_ten_times_the_prompts_take_ten_times_the_calls_and_no_more_memory():
     def cost(count):
         engine, held = engine_for(UNEVEN, [[A + at % 2] for at in range(count)], sampler, 4), 0
         while not engine.is_finished:
-            engine.step()
+            engine.step(8)
             held = max(held, sum(array.nbytes for array in jax.live_arrays()))
-        return engine.usage.calls, held, scheduler.advance._cache_size()
+        return engine.usage.calls, held
 
-    few, many = cost(40), cost(400)
+    few = cost(40)
+    with programs.compilations() as compiled:
+        many = cost(400)
     assert many[0] <= 10 * few[0]
     assert many[1] <= few[1]
-    assert many[2] == few[2]
+    assert not compiled
 
 
 @pytest.mark.slow
@@ -64,17 +75,15 @@ def test_rows_that_queue_on_several_shards_equal_their_lone_runs(model, cache):
     assert generate(model("llada", (2, 1)), prompts, sampler, batch_size=4) == alone
 
 
-def test_rows_are_made_only_shortly_before_they_are_needed():
-    sampler, made = Sampler(Threshold(0.9), length=4), []
-    request, config = Request(0, [A]), UNEVEN.config
-    rows = (made.append(at) or request.row(at, 0, config, sampler) for at in range(100))
-    engine = Engine(UNEVEN.network, sampler.decoder(config), batch_size=2)
-    engine.add(request.layout(config, sampler), rows, 100)
+def test_rows_are_made_only_shortly_before_they_are_needed(monkeypatch):
+    made, row = set(), Job.row
+    monkeypatch.setattr(Job, "row", lambda job, layout: made.add(job.ticket) or row(job, layout))
+    engine = engine_for(UNEVEN, [[A]] * 100, Sampler(Threshold(0.9), length=4), 2)
 
-    engine.launch()
+    next(engine.drain())
 
     assert len(made) == 16  # The devices hold 8, and the host the 8 that are next.
-    assert len(engine.collect() + finished_rows(engine)) == len(made) == 100
+    assert len(in_order(engine)) == len(made) == 100
 
 
 def test_a_bad_prompt_far_down_the_list_is_refused_before_any_call():
@@ -92,3 +101,78 @@ def test_a_block_predicted_in_slices_gives_the_same_decode(model, monkeypatch):
         assert generate(model("dream"), ["ab", "cde"], sampler) == whole
     finally:
         scheduler.advance.clear_cache()
+
+
+def batches(monkeypatch, shape, lengths, response):
+    """The layout, the slots and the prompts of each batch, with nothing compiled."""
+    found, mesh = [], sharding.make_mesh((1, 1))
+    monkeypatch.setattr(engines, "Batch", lambda *given: found.append((given[2], given[4])))
+    model = Model(shape, Network.abstract(SHAPES[shape], Device(mesh), "float32"), UNEVEN.tokenizer)
+    sampler = Sampler(Threshold(), length=response, block_length=32)
+    engine = engine_for(model, [[1] * int(length) for length in lengths], sampler)
+    while any(engine._queues.values()):
+        engine._start_batch()
+        found[-1] += ([len(job.request.prompt) for job in engine._jobs.values()],)
+    return found
+
+
+@pytest.mark.parametrize("space", [np.linspace, np.geomspace])
+def test_forty_lengths_take_five_shapes_and_little_padding_at_full_size(monkeypatch, space):
+    lengths = space(15, 1510, 40).astype(int)
+    found = batches(monkeypatch, "llada-8b", lengths, 256)
+
+    def work(length):
+        return length * flops_per_token(SHAPES["llada-8b"], length)
+
+    padded = sum(max(slots, len(of)) * work(layout.length) for layout, slots, of in found)
+    assert sorted(of for *_, prompts in found for of in prompts) == sorted(lengths)
+    assert all(max(prompts) <= layout.response_start for layout, _, prompts in found)
+    assert len(found) <= 5
+    assert sum(work(length + 256) for length in lengths) > 0.8 * padded
+
+
+def test_prompts_of_many_lengths_keep_their_shapes_when_the_response_is_shorter(monkeypatch):
+    shapes = [batches(monkeypatch, "tiny", np.geomspace(15, 1510, 40), of) for of in (64, 56, 40)]
+    assert shapes[0] == shapes[1] == shapes[2] and len(shapes[0]) == 3
+
+
+@pytest.mark.parametrize(("block_length", "shorter"), [(None, 66), (16, 65)])
+def test_a_shorter_response_and_another_type_of_number_compile_nothing(
+    model, block_length, shorter
+):
+    def decode(level, length):
+        sampler = Sampler(Threshold(level), length=length, block_length=block_length, top_k=7)
+        return generate(model("llada"), PROMPTS, sampler)
+
+    with programs.compilations() as compiled:
+        decode(0.9, 80)
+        assert len(compiled) == 1
+        results = decode(1, shorter) + decode(np.float64(0.5), 80)
+        assert len(compiled) == 1
+    assert [len(of.tokens) - of.prompt_length for of in results] == [shorter] * 3 + [80] * 3
+
+
+def test_a_plain_function_sees_exactly_the_responses_width():
+    def from_the_middle(seen):
+        return -abs(np.arange(seen.masked.shape[1]) - seen.masked.shape[1] // 2 - 0.1) * seen.masked
+
+    (result,) = generate(sure(0.9), [[B]], Sampler(FixedSteps(5, from_the_middle), length=5))
+    assert result.commit_step == [-1, 4, 2, 0, 1, 3]
+
+
+def test_samplers_that_differ_only_in_numbers_share_a_batch(model):
+    loaded, usual = model("dream"), Sampler(Threshold(0.9), length=12, block_length=4, cache="dual")
+    seeded = [
+        (usual, 0),
+        (dataclasses.replace(usual, rule=Threshold(0.3), length=7), 0),
+        (dataclasses.replace(usual, temperature=0.8), 5),
+    ]
+    engine = Engine(loaded, 4, expects_more=False)
+    for sampler, seed in seeded:
+        for id_, prompt in enumerate(PROMPTS):
+            engine.submit(prompt, sampler, seed, id=id_)
+
+    with programs.compilations() as compiled:
+        together = in_order(engine)
+    assert len(compiled) <= 1
+    assert together == [of for given in seeded for of in generate(loaded, PROMPTS, *given)]

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import dlm_jax
-from dlm_jax.models.layers import slots_of
+from tests.support import passes
 
 FAMILIES = ["llada2", "sdar", "llada-moe", "a2d-qwen3", "a2d-qwen2"]
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
@@ -68,9 +68,9 @@ def test_logits_and_hidden_states(reference):
 
     @jax.jit
     def run(network, ids, block):
-        slots = slots_of(ids >= 0)
+        metadata = passes.unmasked(ids >= 0)
         hidden, _ = network.forward(
-            network.embed(ids), slots._replace(blocks=slots.positions // block)
+            network.embed(ids), metadata._replace(blocks=metadata.positions // block)
         )
         return network.head(hidden), hidden
 

@@ -1,5 +1,6 @@
 """What the compiled loop holds and does not hold."""
 
+import functools
 import re
 
 import jax
@@ -8,25 +9,25 @@ import pytest
 from jax._src.cudnn import fused_attention_stablehlo as cudnn
 
 from dlm_jax import Sampler, Threshold, generate, sharding
-from dlm_jax.decoding import engine, predict
+from dlm_jax.decoding import batch as batches
+from dlm_jax.decoding import predict
 from dlm_jax.inference.request import Request
-from dlm_jax.models import arrangement, experts
-from dlm_jax.models.arrangement import Arrangement
+from dlm_jax.models import arrangement
 from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.devices import Cpu, Device, Gpu, Tpu
 from dlm_jax.models.network import Network
+from dlm_jax.preflight.programs import Decoding
 from tests.support import programs
 from tools.benchmark.workloads import SHAPES
 
 
-def traced(sampler, prompt, batch, dtype="float32", kernel=None, mesh=(1, 1), how=None, **sizes):
+def traced(sampler, prompt, batch, dtype="float32", device=Cpu, mesh=(1, 1), stacked=None, **sizes):
     shape = {"width": 64, "layers": 2, "heads": 2, "kv_heads": 2, "head_size": 32, "mlp_width": 64}
     shape |= {"vocab_size": 256, "max_length": 4096, "rope_theta": 1e4, "mask_id": 0} | sizes
-    stored = Network.abstract(ModelConfig(**shape), sharding.make_mesh(mesh), dtype, kernel)
-    config, request = stored.config, Request(0, [1] * prompt)
-    layout, row = request.layout(config, sampler), request.row(0, 0, config, sampler)
-    return engine.trace(
-        arrangement.abstract(stored, how), sampler.decoder(config), layout, row, batch
-    )
+    stored = Network.abstract(ModelConfig(**shape), device(sharding.make_mesh(mesh)), dtype)
+    job = Decoding(stored.config, dtype, sampler, Request(0, [1] * prompt)).job
+    network, layout = arrangement.abstract(stored, stacked), job.layout()
+    return batches.trace(network, job.decoder, layout, job.row(layout), batch)[0]
 
 
 @pytest.mark.parametrize("cache", ["none", "dual"])
@@ -57,7 +58,7 @@ def test_logits_exist_only_for_the_active_block_or_a_slice_of_it(block, most):
 def test_the_last_layer_runs_its_queries_and_mlp_on_the_block_alone():
     sampler = Sampler(Threshold(), length=32, block_length=8)
     sizes = {"layers": 3, "mlp_width": 72, "heads": 5, "kv_heads": 1}
-    program = traced(sampler, 96, 1, how=Arrangement(False, False), **sizes).lower().as_text()
+    program = traced(sampler, 96, 1, stacked=False, **sizes).lower().as_text()
     products = re.findall(r"dot_general.*-> tensor<(\d+x\d+)xf32>", program)
 
     assert (products.count("128x72"), products.count("8x72")) == (4, 2)
@@ -68,7 +69,9 @@ def test_fused_projections_make_four_products_a_layer():
     sampler = Sampler(Threshold(), length=32)
 
     def products(fused):
-        program = traced(sampler, 8, 1, how=Arrangement(False, fused)).lower().as_text()
+        program = (
+            traced(sampler, 8, 1, device=Device if fused else Cpu, stacked=False).lower().as_text()
+        )
         return program.count("dot_general")
 
     assert products(fused=False) - products(fused=True) == 2 * (7 - 4)
@@ -86,8 +89,7 @@ def test_neither_weights_nor_cache_are_copied_at_the_benchmarks_width(cache):
     assert not [name for name, shape in made if shape in weights]
     written = [name for name, shape in made if shape in stored]
     assert len(written) == 4 and all("dynamic-update-slice" in name for name in written)
-    # Besides the cache and its tags, only the method's state is reused: a number for each row.
-    reused = 4 * np.prod(max(stored)) + 3 * 448 + 3
+    reused = 4 * np.prod(max(stored)) + 3  # The cache, and a tag for each row.
     assert compiled.memory_analysis().alias_size_in_bytes == 4 * reused
 
 
@@ -127,22 +129,22 @@ def test_rows_of_a_data_parallel_step_stay_on_their_devices(cache):
 
 @pytest.mark.parametrize("shape", ["llada-8b", "dream-7b", "sdar-8b", "llada2-mini"])
 @pytest.mark.parametrize(
-    ("platform", "kernel", "call"),
-    [("tpu", "splash", "tpu_custom_call"), ("cuda", "cudnn", "fmha")],
+    ("platform", "kind", "call"),
+    [("tpu", Tpu, "tpu_custom_call"), ("cuda", Gpu, "fmha")],
 )
-def test_the_real_shapes_lower_for_accelerators(monkeypatch, shape, platform, kernel, call):
+def test_the_real_shapes_lower_for_accelerators(monkeypatch, shape, platform, kind, call):
     # As on an H100. JAX asks the driver for these while it traces.
     monkeypatch.setattr(cudnn, "check_cudnn_version", lambda: 91_000)
     monkeypatch.setattr(cudnn, "check_compute_capability", lambda least: True)
     monkeypatch.setattr(cudnn, "is_cuda_compute_capability_equal", lambda to: to == "9.0")
-    monkeypatch.setattr(Network, "on_cpu", False)
-    monkeypatch.setattr(experts, "platform_of", lambda mesh: platform)
     sampler = Sampler(Threshold(), length=256, block_length=32, cache="dual")
-    how, sizes = Arrangement(stacked=platform == "tpu", fused=True), vars(SHAPES[shape])
-    program = traced(sampler, 512, 8, "bfloat16", kernel, how=how, **sizes | {"layers": 3})
+    device, sizes = functools.partial(kind, fuses_attention=True), vars(SHAPES[shape])
+    program = traced(sampler, 512, 8, "bfloat16", device, **sizes | {"layers": 3})
     text = program.lower(lowering_platforms=(platform,)).as_text()
 
     assert call in text.lower()
     assert ("ragged_dot" in text) == (shape == "llada2-mini" and platform == "tpu")
     assert "callback" not in text
-    assert {like.dtype.name for like in jax.tree.leaves(program.out_info[2].cache)} == {"bfloat16"}
+    assert {like.dtype.name for like in jax.tree.leaves(program.out_info[0].store.cache)} == {
+        "bfloat16"
+    }

@@ -1,19 +1,19 @@
 import itertools
+from operator import itemgetter
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import dlm_jax
 from dlm_jax import Factor, FixedSteps, Flow, Sampler, Threshold, UserError
-from dlm_jax.inference.generation import start
 from dlm_jax.inference.registry import make_sampler
-from dlm_jax.inference.request import Request
+from dlm_jax.methods.budget import WithinBudget
 from dlm_jax.methods.flow import method as flow
 from dlm_jax.methods.flow.method import StepSize, commit_nothing
 from tests.support import plain_writers, stubs
-from tests.support.engine import after_each_call, engine_for
 
 PROMPTS = [np.random.RandomState(size).randint(256, size=size).tolist() for size in (3, 9, 17, 30)]
 BLOCKS = {"length": 16, "block_length": 8}
@@ -88,10 +88,18 @@ def test_the_compiled_flow_equals_a_plain_one(model, family, cache, mixture, mes
     assert plainly(strength=0) != plainly() != plainly(edits=0)
 
 
+class Watched(flow.WithFlow):
+    def step(self, state, seen):
+        decision, state = super().step(state, seen)
+        return decision._replace(notes=(seen.after(decision).canvas, state[1])), state
+
+
 def watched(model, sampler, sample=0):
-    """The row after each call, and the flow's state."""
-    engine = start(model, [Request(0, [stubs.C], sample)], sampler, 0)
-    return [(row, state[0][1]) for row, state in after_each_call(engine)]
+    """The row and the flow's state after each call."""
+    own = sampler.for_model(model.config)
+    rule = Watched(WithinBudget(own.rule, own.budget, own.quota), own.flow)
+    results = dlm_jax.generate(model, [[stubs.C]], Sampler(rule, length=own.length), ids=[sample])
+    return [jax.tree.map(itemgetter(at), results[0].notes) for at in range(results[0].nfe)]
 
 
 def test_synchronous_steps_towards_a_fixed_target_follow_the_straight_path():
@@ -176,12 +184,10 @@ def test_remasking_shows_a_growing_share_and_may_take_a_token_back():
     rows = [{"a": p, "c": 1 - p} for p in (1 - 1e-9, 0.99, 0.9, 0.8)] + [{"b": 0.6, "c": 0.4}]
     model = stubs.stub(*rows, logits_of=swayed)
     sampler = make_sampler("confidence", {"length": 3, "steps": 3, "remask": True})
-    calls = [row for row, _ in after_each_call(engine_for(model, [[stubs.C]], sampler))]
-    assert [
-        model.tokenizer.decode(row.tokens[row.shown][1:], keep_special=True) for row in calls
-    ] == [
+    calls = list(dlm_jax.stream(model, [[stubs.C]], sampler))
+    assert [model.tokenizer.decode(row.tokens[1:], keep_special=True) for row in calls] == [
         "a__",
         "_aa",
         "aaa",
     ]
-    assert calls[-1].commit_step[calls[-1].shown][1:].tolist() == [2, 1, 1]
+    assert calls[-1].commit_step[1:] == [2, 1, 1]

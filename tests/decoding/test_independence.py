@@ -7,7 +7,7 @@ import pytest
 
 from dlm_jax import Sampler, Threshold, Vanilla, generate, scores
 from dlm_jax.decoding import canvas
-from dlm_jax.inference import buckets
+from dlm_jax.inference.request import Request, Size
 
 RNG = np.random.RandomState(2)
 PROMPTS = [RNG.randint(256, size=length).tolist() for length in (3, 17, 30, 9, 24)]
@@ -27,7 +27,7 @@ def test_alone_batched_refilled_and_rebucketed(model, monkeypatch, family, cache
     alone = [generate(model(family), [p], sampler, 3, ids=[i])[0] for i, p in enumerate(PROMPTS)]
 
     assert len({result.nfe for result in alone}) > 1
-    monkeypatch.setattr(buckets._Shapes, "choose", lambda *_: (96, 16, 2))
+    monkeypatch.setattr(Request, "size", lambda *_: Size(96, 16))
     backwards = generate(model(family), PROMPTS[::-1], sampler, 3, ids=range(5)[::-1], batch_size=2)
     assert backwards[::-1] == alone
 

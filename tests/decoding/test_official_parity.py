@@ -4,13 +4,12 @@ import functools
 import json
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import dlm_jax
 from dlm_jax.checkpoints.families import identify
-from dlm_jax.models.layers import Slots, slots_of
+from tests.support import passes
 
 pytestmark = pytest.mark.parametrize("family", ["llada", "dream"])
 
@@ -48,7 +47,7 @@ def test_logits_and_hidden_states(reference):
     model, expected = reference
     stored = np.load(expected / "logits.npz")
     ids, live = stored["padded_input_ids"], stored["padded_attention_mask"] == 1
-    hidden, _ = jax.jit(lambda n: n.forward(n.embed(ids), slots_of(live)))(model.network)
+    hidden, _ = jax.jit(lambda n: n.forward(n.embed(ids), passes.unmasked(live)))(model.network)
 
     assert abs(model.logits(stored["input_ids"]) - stored["logits"]).max() < 3e-4
     assert abs(model.logits(ids, live) - stored["padded_logits"])[live].max() < 3e-4
@@ -64,17 +63,9 @@ def test_cached_logits(reference, cache):
     first, second = stored["cache_fill_ids"], stored["cache_step_ids"]
     start, end = stored["cache_block"]
     window = slice(start, end if cache == "dual" else None)
+    cached = jax.jit(lambda network: network.head(passes.cached(network, first, second, window)))
 
-    @jax.jit
-    def cached_logits(network):
-        slots = slots_of(jnp.ones(first.shape, bool))
-        _, store = network.forward(network.embed(first), slots)
-        cached = store, slots._replace(live=slots.live.at[:, window].set(False))
-        own = Slots(slots.positions[:, window], slots.live[:, window])
-        hidden, _ = network.forward(network.embed(second[:, window]), own, None, cached)
-        return network.head(hidden)
-
-    logits = cached_logits(model.network)[:, : end - start]
+    logits = cached(model.network)[:, : end - start]
     assert abs(logits - stored[f"cache_{cache}_logits"]).max() < 3e-4
 
 

@@ -8,8 +8,8 @@ import pytest
 
 import dlm_jax
 from dlm_jax import Decision, Needs, Sampler
-from dlm_jax.decoding import engine
 from dlm_jax.inference.request import Request
+from dlm_jax.preflight.programs import Decoding
 from tests.support import stubs
 from tests.support.stubs import A, B, C, sure
 from tests.support.tiny import MASK, ROWS
@@ -116,17 +116,11 @@ def test_only_a_rule_that_asks_for_distributions_has_them_kept(model):
     loaded = model("llada")
 
     def state_sizes(rule):
-        sampler, request = Sampler(rule, length=8), Request(0, [1, 2])
-        row = request.row(0, 0, loaded.config, sampler)
-        layout, decoder = request.layout(loaded.config, sampler), sampler.decoder(loaded.config)
-        traced = engine.trace(loaded.network, decoder, layout, row, 2)
+        program = Decoding(loaded.config, "float32", Sampler(rule, length=8), Request(0, [1, 2]))
+        traced = program.trace(loaded.network.mesh, 2)
         return {of.shape[-1] for of in traced.jaxpr.out_avals if of.shape}
 
-    def reads(seen):
-        assert seen.probabilities is seen.logits is seen.top is None
-        return seen.masked
-
-    assert ROWS in state_sizes(Steady()) - state_sizes(reads)
+    assert ROWS in state_sizes(Steady()) - state_sizes(lambda seen: seen.masked)
     assert loaded.config.mask_id == MASK
 
 
@@ -149,6 +143,18 @@ class Forgetful(Doubling):
         (lambda seen: Decision(seen.masked, remask=seen.masked), r"Needs\(revealed=True\)"),
         (lambda seen: Decision(seen.masked, finish=seen.masked[:, 0]), r"Needs\(response=True\)"),
         (lambda seen: Decision(seen.masked, seen.confidence), "integers shaped like"),
+        (
+            lambda seen: seen.probabilities.max(-1) > 0,
+            r"seen.probabilities.*Needs\(probabilities=True\)",
+        ),
+        (lambda seen: seen.logits.max(-1) > 0, r"Needs\(logits=True\)"),
+        (lambda seen: seen.top[..., 0] > 0, r"Needs\(top=k\)"),
+        (lambda seen: seen.target[..., 0] > 0, r"Needs\(mixture=0\)"),
+        (lambda seen: seen.branch(1).masked, r"Needs\(branches=k\)"),
+        (lambda seen: seen.with_block_length(2).masked, r"Needs\(longest_block=n\)"),
+        (lambda seen: Decision(seen.masked, insert=seen.token), r"Needs\(room=n\)"),
+        (lambda seen: Decision(seen.masked, branches=[seen]), r"Needs\(branches=k\)"),
+        (lambda seen: Decision(seen.masked, notes=seen.masked.any()), "notes must have the batch"),
     ],
 )
 def test_a_mistake_in_a_rule_is_named(rule, named):

@@ -7,12 +7,9 @@ import pytest
 import dlm_jax
 from dlm_jax import FixedCount, FixedSteps, Sampler, UserError
 from dlm_jax.decoding import scheduler
-from dlm_jax.decoding.engine import Engine
 from dlm_jax.inference.registry import make_sampler
 from dlm_jax.inference.request import Request
-from dlm_jax.methods.templates.syntax import parse
 from tests.support import plain_writers, stubs
-from tests.support.engine import after_each_call
 from tests.support.tiny import EOS, EOT, MASK
 
 PROMPTS = [np.random.RandomState(size).randint(256, size=size).tolist() for size in (3, 9, 17, 30)]
@@ -88,30 +85,29 @@ def test_without_growth_the_reserve_changes_nothing_and_one_bare_span_is_plain_d
 
 @pytest.mark.parametrize("family", ["llada", "dream", "modernbert"])
 def test_a_call_after_growth_sees_the_compact_text_whatever_lies_in_the_spare_columns(
-    model, family
+    model, family, monkeypatch
 ):
     own, sampler = (
         model(family),
         make_sampler("top_probability", GROWTH | {"steps": 9, "growth": 2}),
     )
-    request = Request(0, PROMPTS[1]).with_template(parse(TEMPLATE), own.tokenizer, 0)
-    row = request.row(0, 0, own.config, sampler)
-    row = row._replace(tokens=np.where(row.live, row.tokens, 77).astype(np.int32))
-    engine = Engine(own.network, sampler.decoder(own.config), 4)
-    engine.add(request.layout(own.config, sampler), [row] * 4, 4)
-    calls = [row for row, _ in after_each_call(engine)]
+    laid_out = Request.row
+
+    def with_junk(*given):
+        row = laid_out(*given)
+        return row._replace(tokens=np.where(row.live, row.tokens, 77).astype(np.int32))
+
+    monkeypatch.setattr(Request, "row", with_junk)
+    calls = list(dlm_jax.stream(own, PROMPTS[1:2], sampler, template=TEMPLATE))
 
     before, after = calls[2], calls[3]  # Every span has reached its cap.
-    assert before.live.sum() == after.live.sum() > row.live.sum()
-    logits = np.array(own.logits([before.tokens[before.live]])[0])
-    logits = np.roll(logits, int(family == "dream"), axis=0)
-    logits[:, own.config.end_ids] -= 1e9 * before.no_end[before.live, None]
-    written = np.flatnonzero(after.commit_step[after.live] == 3)
+    assert before.span_sizes == after.span_sizes == [size + 4 for size in SIZES]
+    logits = np.roll(own.logits([before.tokens])[0], int(family == "dream"), axis=0)
+    logits[: -before.span_sizes[-1], own.config.end_ids] -= 1e9
+    written = np.flatnonzero(np.array(after.commit_step) == 3)
     p = np.exp(logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True))
-    expected = p[written, after.tokens[after.live][written]]
-    assert len(written) and after.confidence[after.live][written] == pytest.approx(
-        expected, abs=1e-4
-    )
+    expected = p[written, np.array(after.tokens)[written]]
+    assert len(written) and np.array(after.confidence)[written] == pytest.approx(expected, abs=1e-4)
 
 
 def fill(model, template, rule=None, prompt="a", **settings):

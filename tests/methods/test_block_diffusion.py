@@ -9,8 +9,7 @@ import pytest
 
 import dlm_jax
 from dlm_jax import PlannedCounts, Sampler, Threshold
-from dlm_jax.models.layers import slots_of
-from tests.support import plain
+from tests.support import passes, plain
 from tests.support.tiny import EOS, MASK
 
 RNG = np.random.RandomState(5)
@@ -20,8 +19,8 @@ BLOCK, LENGTH, WIDTH = 4, 14, 64
 
 @jax.jit
 def _logits(network, tokens, live, blocks):
-    slots = slots_of(live[None])._replace(blocks=blocks[None])
-    return network.head(network.forward(network.embed(tokens[None]), slots)[0])[0]
+    metadata = passes.unmasked(live[None])._replace(blocks=blocks[None])
+    return network.head(network.forward(network.embed(tokens[None]), metadata)[0])[0]
 
 
 def predict(network, tokens, block, origin):

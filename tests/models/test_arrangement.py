@@ -11,20 +11,20 @@ from dlm_jax import generate
 from dlm_jax.checkpoints.model import load_as_stored
 from dlm_jax.inference.registry import make_sampler
 from dlm_jax.models import arrangement
-from dlm_jax.models.arrangement import Arrangement
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import linear, slots_of
+from dlm_jax.models.devices import Cpu, Device
 from dlm_jax.models.network import Network
 from dlm_jax.sharding import make_mesh
 from tests.oracle.stock import GOLDEN, TOKENS
-from tests.support import plain
+from tests.support import passes, plain
 
 
 @pytest.fixture
 def arranged(checkpoint):
     def load(family, mesh, how):
         stored = load_as_stored(checkpoint(family), "float32", mesh)
-        return dataclasses.replace(stored, network=arrangement.arrange(stored.network, how))
+        network = dataclasses.replace(stored.network, device=how["kind"](stored.network.mesh))
+        return dataclasses.replace(stored, network=arrangement.arrange(network, how["stacked"]))
 
     return load
 
@@ -32,16 +32,16 @@ def arranged(checkpoint):
 @pytest.mark.parametrize(
     ("family", "mesh", "how"),
     [
-        ("llada", (1, 1), Arrangement(stacked=False, fused=False)),
-        ("llada", (1, 2), Arrangement(stacked=True, fused=True)),
-        ("dream", (1, 8), Arrangement(stacked=False, fused=True)),
-        ("modernbert", (1, 1), Arrangement(stacked=False, fused=True)),
+        ("llada", (1, 1), {"stacked": False, "kind": Cpu}),
+        ("llada", (1, 2), {"stacked": True, "kind": Device}),
+        ("dream", (1, 8), {"stacked": False, "kind": Device}),
+        ("modernbert", (1, 1), {"stacked": False, "kind": Device}),
     ],
 )
 def test_logits_and_the_shapes_planned_for(arranged, family, mesh, how):
     model = arranged(family, mesh, how)
-    shapes = Network.abstract(model.config, model.network.mesh, "float32")
-    planned = arrangement.abstract(shapes, how).weights
+    shapes = Network.abstract(model.config, model.network.device, "float32")
+    planned = arrangement.abstract(shapes, how["stacked"]).weights
 
     def alike(like, array):
         return like.shape == array.shape and like.sharding.is_equivalent_to(
@@ -56,7 +56,7 @@ def test_logits_and_the_shapes_planned_for(arranged, family, mesh, how):
 def test_separate_layers_decode_as_the_plain_loop_does(arranged, family, fused):
     settings = {"length": 8, "block_length": 4, "threshold": 0.6, "cache": "dual"}
     prompts = [[5, 9, 2], list(range(40, 60))]
-    model = arranged(family, (1, 1), Arrangement(stacked=False, fused=fused))
+    model = arranged(family, (1, 1), {"stacked": False, "kind": Device if fused else Cpu})
 
     results = generate(model, prompts, make_sampler("threshold", settings))
     expected = [plain.decode(family, prompt, "threshold", settings) for prompt in prompts]
@@ -66,28 +66,18 @@ def test_separate_layers_decode_as_the_plain_loop_does(arranged, family, fused):
 def test_dreams_four_groups_of_seven_heads_split_over_eight_devices():
     sizes = {"width": 16, "layers": 1, "heads": 28, "kv_heads": 4, "head_size": 4, "mlp_width": 16}
     config = ModelConfig(**sizes, vocab_size=8, max_length=8, rope_theta=9.0, qkv_bias=True)
-    whole = Network.random(config, make_mesh((1, 8)), jax.random.key(0))
+    whole = Network.random(config, Device(make_mesh((1, 8))), jax.random.key(0))
     apart = {name: tuple(stack + 0.1) for name, stack in whole.weights["layers"].items()}
     network = dataclasses.replace(whole, weights=whole.weights | {"layers": apart})
 
     @jax.jit
     def hidden(network):
         tokens = jnp.arange(8)[None]
-        return network.forward(network.embed(tokens), slots_of(tokens >= 0))[0]
+        return network.forward(network.embed(tokens), passes.unmasked(tokens >= 0))[0]
 
     expected = hidden(network)
-    split = arrangement.arrange(network, Arrangement(stacked=True, fused=True))
+    split = arrangement.arrange(network, stacked=True)
 
     held = split.weights["layers"]["query_key_value"].addressable_shards[0].data
     assert held.shape == (1, 1, (4 + 2) * 4, 16)
     np.testing.assert_allclose(hidden(split), expected, atol=1e-5)
-
-
-@pytest.mark.parametrize("shape", [(160, 144), (2, 160, 144)])
-def test_a_product_with_few_rows_takes_the_weight_first(shape):
-    rng = np.random.RandomState(0)
-    inputs, weight = rng.randn(2, 3, 144).astype("f4"), rng.randn(*shape).astype("f4")
-
-    assert "optimization_barrier" in jax.jit(linear).lower(inputs, weight).as_text()
-    expected = np.tensordot(inputs, weight, (2, weight.ndim - 1))
-    np.testing.assert_allclose(jax.jit(linear)(inputs, weight), expected, atol=1e-4)

@@ -1,46 +1,10 @@
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 
 from dlm_jax.checkpoints.families import identify
-from dlm_jax.models import experts
 from dlm_jax.models.network import flops_per_token
 from tests.oracle.stock import GOLDEN, TOKENS
 from tests.support import tiny_qwen3
-
-RNG = np.random.default_rng(0)
-MATRICES = tuple(RNG.normal(size=of).astype("f4") for of in [(6, 5, 4), (6, 5, 4), (6, 4, 5)])
-ROWS = RNG.normal(size=(70, 4)).astype("f4")
-CHOICES = {
-    "spread": RNG.integers(7, size=(70, 2)),  # 6 is no expert's number, as for padding.
-    "all to two": np.tile([4, 1], (70, 1)),
-}
-
-
-def every_expert(rows, matrices, chosen):
-    gate, up, down = matrices
-    inner = jax.nn.silu(jnp.einsum("rw,efw->ref", rows, gate)) * jnp.einsum("rw,efw->ref", rows, up)
-    return jnp.einsum("ref,ewf,rce->rcw", inner, down, jax.nn.one_hot(chosen, len(gate)))
-
-
-@pytest.mark.parametrize("platform", ["cpu", "gpu", "tpu"])
-def test_each_grouped_product_drops_no_token_and_has_the_dense_gradient(platform, monkeypatch):
-    monkeypatch.setattr(experts, "_ROWS_AT_ONCE", 64)
-
-    def grouped(rows, matrices, chosen):
-        outputs = experts._apply(platform, 23, rows, chosen, matrices).reshape(70, 2, 4)
-        return jnp.where(chosen[..., None] < 6, outputs, 0)
-
-    def value_and_gradient(function):
-        gradient = jax.grad(lambda *given: jnp.sin(function(*given)).sum(), (0, 1))
-        return jax.jit(lambda *given: (function(*given), gradient(*given)))
-
-    ours, dense = map(value_and_gradient, (grouped, every_expert))
-    for chosen in CHOICES.values():
-        pairs = (jax.tree.leaves(of(ROWS, MATRICES, chosen)) for of in (ours, dense))
-        for found, expected in zip(*pairs, strict=True):
-            np.testing.assert_allclose(found, expected, atol=1e-4 * abs(expected).max())
 
 
 @pytest.mark.parametrize(("mesh", "piece"), [((2, 4), (3, 8, 32)), ((1, 8), (12, 1, 32))])

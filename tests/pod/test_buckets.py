@@ -58,14 +58,16 @@ def test_a_model_and_a_run_that_is_killed_live_in_a_bucket(bucket, start, one, t
 
     job = (*RUN, "--config.model=gs://bucket/model", "--out=gs://bucket/run")
     first = start(*job)
-    signal_host(first, 0, signal.SIGKILL, lambda: "run/parts/00000000.json" in bucket.objects)
+    signal_host(first, 0, signal.SIGKILL, lambda: "00000000.json" in " ".join(list(bucket.objects)))
     fail(first)
     assert one(*job)[0] == 0
 
     assert main([*RUN, "--config.mesh=1,1", f"--out={tmp_path / 'local'}"]) == 0
     assert bucket.text("run/records.jsonl") == (tmp_path / "local" / "records.jsonl").read_text()
     stored = {name.removeprefix("run/") for name in bucket.objects if name.startswith("run/")}
-    assert stored - {""} == {path.name for path in (tmp_path / "local").iterdir()}
+    assert {name.partition("/")[0] for name in stored} - {""} == {
+        path.name for path in (tmp_path / "local").iterdir()
+    }
     assert json.loads(bucket.text("run/config.json"))["devices"]["count"] == 2
 
 

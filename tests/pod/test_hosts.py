@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from dlm_jax.cli.main import main
-from dlm_jax.runs.store import Parts
 from tests.support.jobs import HUNG_SECONDS, RUN, TRAIN, fail, finish, lines, signal_host, weights
 from tests.support.puzzles import FIRST, SECOND
+from tests.support.runs import stored_count, stored_files
 
 pytestmark = pytest.mark.pod
 
@@ -56,20 +56,20 @@ def test_an_evaluation_equals_one_process_and_is_printed_once(alone, launch, tmp
 
 def test_an_evaluation_survives_a_lost_host_then_sigterm_on_other_meshes(alone, launch, tmp_path):
     def saved():
-        return sum(map(len, Parts(tmp_path / "run").records.values()))
+        return stored_count(tmp_path / "run")
 
     job = launch(*RUN, "--out=run")
     signal_host(job, 1, signal.SIGKILL, once=saved)
     fail(job)
-    first = {path.name: path.read_text() for path in (tmp_path / "run" / "parts").glob("0*")}
+    first = stored_files(tmp_path / "run")
     before = saved()
 
     job = launch(*RUN, "--out=run", "--config.mesh=1,2", devices=1)
     signal_host(job, 1, signal.SIGTERM, once=lambda: saved() > before)
     assert finish(job, status=130)[1].count("The same command resumes it") == 1
-    parts = {path.name: path.read_text() for path in (tmp_path / "run" / "parts").glob("0*")}
-    assert first.items() < parts.items()
-    assert sum(len(json.loads(part)["records"]) for part in parts.values()) == saved() < 3 * 13
+    parts = stored_files(tmp_path / "run")
+    assert first.keys() < parts.keys() and all(parts[path] == first[path] for path in first)
+    assert saved() == len({(path.parent, key) for path in parts for key in parts[path]}) < 3 * 13
 
     assert main([*RUN, f"--out={tmp_path / 'run'}", "--config.mesh=3,1"]) == 0
     same_run(tmp_path / "run", alone / "run")

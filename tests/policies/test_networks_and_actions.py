@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from dlm_jax.decoding.method import Observation
+from dlm_jax import Observation
 from dlm_jax.decoding.noise import Noise
 from dlm_jax.methods import rl_policy as actions
 from dlm_jax.methods.flow.step_size_policy import Beta, StepSizeInputs
@@ -77,9 +77,12 @@ def test_the_actions_probabilities_sum_to_one_and_match_what_is_drawn(action, co
 
     @jax.jit
     def sampled(logits):
-        fields = dict.fromkeys(Observation._fields) | {"noise": keyed_noise(rows, 5)}
+        class Noisy(Observation):
+            noise = keyed_noise(rows, 5)
+
+        fields = dict.fromkeys(Observation._fields)
         fields |= {"masked": jnp.tile(masked, (rows, 1)), "deferred": jnp.zeros((rows, 5), bool)}
-        return actions.sample(action, jnp.tile(logits, (rows, 1)), Observation(**fields))
+        return actions.sample(action, jnp.tile(logits, (rows, 1)), Noisy(**fields))
 
     p, other = np.asarray(probabilities(LOGITS), float), np.where(masked, LOGITS, -7)
     drawn = np.asarray(sampled(LOGITS))

@@ -11,8 +11,7 @@ import pytest
 from dlm_jax.checkpoints.model import describe
 from dlm_jax.preflight import rehearsal, stand_ins
 from dlm_jax.runs import config_files
-from dlm_jax.runs.config import RunConfig
-from dlm_jax.runs.evaluate import Job
+from dlm_jax.runs.experiment import Experiment
 from dlm_jax.tasks.sudoku.generator import generate_puzzle
 from dlm_jax.tasks.zebra import solver, task
 from dlm_jax.training.registry import recipe_for
@@ -105,7 +104,7 @@ def test_every_stage_of_a_config_and_of_its_miniature_is_prepared(overrides, nam
     if "train" in config:
         assert recipe_for(small.config).config.steps == 2
     else:
-        job = Job(RunConfig.of(small.config), lambda *_: None)
+        job = Experiment(small.config)
         assert {of.method for of in job.points} == {row["method"] for row in config["rows"]}
 
 

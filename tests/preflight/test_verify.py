@@ -7,10 +7,10 @@ import pytest
 from safetensors.numpy import save_file
 
 from dlm_jax.checkpoints.model import describe, load_as_stored
-from dlm_jax.models import arrangement, fused_attention
-from dlm_jax.models.layers import slots_of
+from dlm_jax.models import arrangement, devices
 from dlm_jax.preflight import verify as verifying
-from tests.support import tiny
+from tests.support import passes, tiny
+from tests.support.devices import GpuOnCpu
 
 
 def failures(*arguments):
@@ -38,16 +38,26 @@ def test_a_sound_model_passes_and_what_was_not_run_is_said(dlm, checkpoint, fami
     assert out.count("not run, because") == 3
 
 
-def test_a_kernel_that_shows_padding_is_caught(checkpoint, monkeypatch, faulty):
-    sound = fused_attention._KERNELS["cudnn_on_cpu"]
-    leaking = sound._replace(full=lambda *given: sound.full(*given[:3], given[3] | True))
-    monkeypatch.setitem(fused_attention._KERNELS, "leaking", leaking)
-    monkeypatch.setattr(fused_attention, "choose_kernel", lambda *_: "cudnn_on_cpu")
-    assert failures(checkpoint("llada"), None, (1, 2)) == {}
-    monkeypatch.setattr(fused_attention, "choose_kernel", lambda *_: "leaking")
-    assert failures(checkpoint("llada"), None, (1, 2)) == {
-        "fused against plain attention": "layer 0"
-    }
+class Leaking(GpuOnCpu):
+    def cudnn(self, queries, keys, values, counts):
+        return super().cudnn(queries, keys, values, 0 * counts + keys.shape[2])
+
+
+class Forgetting(GpuOnCpu):
+    def cudnn(self, queries, keys, values, counts):
+        return super().cudnn(queries, keys, values, counts // 8)
+
+
+@pytest.mark.parametrize(("family", "broken"), [("llada", Leaking), ("sdar", Forgetting)])
+def test_a_kernel_that_sees_the_wrong_keys_is_caught(
+    checkpoint, monkeypatch, faulty, family, broken
+):
+    def with_kernel(kind):
+        monkeypatch.setattr(devices.Cpu, "with_kernels", lambda of, *_, **__: kind(of.mesh, True))
+        return failures(checkpoint(family), None, (1, 2))
+
+    assert with_kernel(GpuOnCpu) == {}
+    assert with_kernel(broken) == {"fused against plain attention": "layer 0"}
 
 
 def test_heads_dealt_out_wrongly_are_caught(checkpoint, monkeypatch, faulty):
@@ -69,9 +79,9 @@ def reference(checkpoint, tmp_path_factory):
     network = load_as_stored(checkpoint("llada"), "float32", (1, 1)).network
     tokenizer, chat = describe(checkpoint("llada")).tokenizer, [{"role": "user", "content": "a"}]
     tokens = np.arange(40, 60)[None]
-    slots = slots_of(np.ones(tokens.shape, bool))
+    metadata = passes.unmasked(np.ones(tokens.shape, bool))
     hidden = [network.embed(tokens)]
-    step = jax.jit(lambda *given: network.layer_step(slots)(*given, None)[0])
+    step = jax.jit(lambda x, *given: network.layer_step(metadata)((x, None), *given, None)[0])
     for index in range(tiny.LAYERS):
         hidden += [
             step(hidden[-1], {k: of[index] for k, of in network.weights["layers"].items()}, index)

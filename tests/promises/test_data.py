@@ -15,6 +15,7 @@ import dlm_jax
 from tests.promises.decodes import DECODES
 from tests.promises.jobs import CHAT, HERE, RUNS, TRAININGS, write_inputs
 from tests.support import tiny
+from tests.support.runs import decoded, rows
 
 STORED = HERE / "f482af1"
 
@@ -61,8 +62,28 @@ def test_a_finished_run_is_reported_graded_and_found_again(dlm, name):
     if "grader" not in name:
         assert dlm("grade", "old", "--out", "regraded")[0] == 0
         assert outcomes("regraded") == outcomes(finished)
-    assert dlm(*RUNS[name], "--out", "old")[0] == 0
+    with decoded() as samplers:
+        assert dlm(*RUNS[name], "--out", "old")[0] == 0
     assert outcomes("old") == outcomes(finished)
+    assert len(samplers) == sum(of["method"] == "above" for of in outcomes(finished))
+    for then, now in zip(rows(finished), rows("old"), strict=True):
+        assert then["method"] == "above" or now["tokens_per_second"] == pytest.approx(
+            then["tokens_per_second"]
+        )
+
+
+@pytest.mark.parametrize("name", ["f482af1/run", "83a3fbe/run_of_a_grader"])
+def test_a_finished_run_grows_and_keeps_its_old_files(dlm, name):
+    shutil.copytree(finished := HERE / name / "finished", "old")
+    write_inputs()
+
+    with decoded() as samplers:
+        assert dlm(*RUNS[name], "--config.seeds=0,1,2", "--out", "old")[0] == 0
+    with decoded() as fresh:
+        assert dlm(*RUNS[name], "--config.seeds=0,1,2", "--out", "fresh")[0] == 0
+
+    assert 0 < len(samplers) < len(fresh) and outcomes("old") == outcomes("fresh")
+    assert lines("old/decodes/version_0.1/records.jsonl") == lines(finished / "records.jsonl")
 
 
 @pytest.mark.parametrize("name", RUNS)
@@ -79,7 +100,8 @@ def test_a_stopped_run_resumes_and_keeps_what_it_had_saved(dlm, name):
     assert status == 0, error
     expected = outcomes(HERE / name / "finished")
     same = ("id", "method", "settings", "text")
-    next(of for of in expected if all(of[key] == saved[key] for key in same))["nfe"] = 77
+    if saved["method"] != "above":  # An old folder cannot show that a user's rule is unchanged.
+        next(of for of in expected if all(of[key] == saved[key] for key in same))["nfe"] = 77
     assert outcomes("old") == expected
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import dlm_jax
-from dlm_jax.reports import formats, frontier, styles
+from dlm_jax.reports import figures, files, formats, frontier, latex, styles
 from dlm_jax.reports.comparisons import curves
 from dlm_jax.reports.results import Results, read_runs
 from dlm_jax.runs import summary
@@ -57,7 +57,13 @@ def test_no_two_methods_share_a_colour_or_a_marker_and_each_keeps_its_own():
     assert [styles.of_curves([name])[0] for name in styles.LOOKS] == together[: len(styles.LOOKS)]
     assert styles.of_curves(["mine"]) == styles.of_curves(["threshold", "mine"])[1:]
     plain, variant = styles.of_curves(["flow", "flow"])
-    assert {key for key in plain if plain[key] != variant[key]} == {"linestyle", "fillstyle"}
+    assert {key for key in plain if plain[key] != variant[key]} == {
+        "linestyle",
+        "fillstyle",
+        "marker",
+    }
+    crowded = styles.of_curves([*methods, *["flow", "threshold", "mine 0"] * 9])
+    assert len({style["marker"] for style in crowded}) == len(crowded)
 
 
 def test_every_stored_row_is_drawn_and_no_panel_is_crowded():
@@ -78,10 +84,44 @@ def test_a_report_has_pdfs_and_shows_display_names(dlm):
 
     assert Path("a/frontier.pdf").read_bytes().startswith(b"%PDF")
     assert b"/Type3" not in Path("a/frontier_time.pdf").read_bytes()
-    latex = Path("a/table.tex").read_text()
-    assert "\nOurs \\& co &" in latex and "\nTop margin &" in latex
+    table = Path("a/table.tex").read_text()
+    assert "\nOurs \\& co &" in table and "\nTop margin &" in table
 
 
+NAMES = {"mine": r"Ours, \(\alpha - 1\) for $5", "other": r"\(\input{f}\) $x^2$"}
+
+
+def paper_results():
+    rows = [row(name, nfe=steps, length=64, steps=steps) for name in NAMES for steps in (4, 8)]
+    for own in rows:
+        own["metrics"] = {"tokens_processed": 70 * own["nfe"]}
+    return Results(r"Title \(x\)", ["A note"], rows, names=NAMES)
+
+
+def test_each_table_has_a_file_with_shared_settings_in_its_caption(tmp_path):
+    (tmp_path / "table_pass.tex").write_text(formats.latex(paper_results()))
+    (tmp_path / "table_against.tex").write_text("mine")
+    files.write(paper_results(), [], tmp_path)
+
+    names = {path.name for path in tmp_path.glob("*.tex")}
+    assert names == {"table.tex", "table_cost.tex", "table_against.tex"}
+    assert (tmp_path / "frontier_tokens.pdf").exists()
+    table = (tmp_path / "table.tex").read_text()
+    assert table.count(r"\begin{tabular}") == table.count("length=64") == 1
+    assert r"\caption{Title \textbackslash{}(x\textbackslash{}). All rows have length=64.}" in table
+    assert r"Ours, \(\alpha - 1\) for \$5 & steps=4 & 87.5 (62.5--97.5)" in table
+    assert r"\textbackslash{}(\textbackslash{}input\{f\}\textbackslash{}) \$x" in table
+
+
+def test_a_plot_sets_only_marked_mathematics(tmp_path):
+    with figures.saved_figure(tmp_path / "plot.pdf", 3, 2) as figure:
+        texts = [figure.text(0, 0, paper_results().name_of(name)) for name in NAMES]
+
+    found = [(text.get_text(), text.get_parse_math()) for text in texts]
+    assert found == [(r"Ours, $\alpha - 1$ for \$5", True), (NAMES["other"], False)]
+
+
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")
 def test_the_latex_compiles_alone_and_inside_a_paper(tmp_path):
     def compiles(name):
@@ -89,13 +129,16 @@ def test_the_latex_compiles_alone_and_inside_a_paper(tmp_path):
         return not subprocess.run(command, cwd=tmp_path, capture_output=True).returncode
 
     beyond_ascii = "\u03bb \u03c2 \u03a9 \u2264 caf\xe9 \u4e2d\u6587 \U0001f642 \u0105 \xab"
-    for name, text in (("plain", HOSTILE), ("table", HOSTILE + beyond_ascii)):
-        (tmp_path / f"{name}.tex").write_text(formats.latex(Results(text, [text], [row(text)])))
-    paper = r"\documentclass{article}\usepackage{booktabs}"
-    paper += r"\begin{document}\input{plain}\end{document}"
-    (tmp_path / "paper.tex").write_text(paper)
+    text, documents = HOSTILE + beyond_ascii, latex.documents(paper_results())
+    documents["hostile.tex"] = formats.latex(Results(text, [text], [row(text)]))
+    inputs = "".join(rf"\input{{{name}}}" for name in documents)
+    paper = (
+        r"\documentclass{article}\usepackage{booktabs}\begin{document}" + inputs + r"\end{document}"
+    )
+    for name, content in (documents | {"paper.tex": paper}).items():
+        (tmp_path / name).write_text(content)
 
-    assert compiles("table.tex") and compiles("paper.tex")
+    assert all(map(compiles, [*documents, "paper.tex"]))
 
 
 def test_pass_at_k_is_the_share_of_all_subsets_of_k_samples_that_hold_a_right_one():

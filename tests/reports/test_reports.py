@@ -43,7 +43,7 @@ def test_ours_stands_beside_the_published_figure_in_every_format():
 
     cells = [cell.strip() for cell in formats.markdown(results).splitlines()[4].split("|")[1:-1]]
     assert cells == ["top_margin", "steps=50", "87.5 (62.5-97.5)", "50.0", "89.49"]
-    assert r"top\_margin & steps=50 & 87.5 (62.5-97.5) & 50.0 & 89.49 \\" in formats.latex(results)
+    assert r"top\_margin & steps=50 & 87.5 (62.5--97.5) & 50.0 & 89.49 \\" in formats.latex(results)
     figures = [line[key] for key in ("accuracy %", "accuracy % low", "published: Table 2")]
     assert figures == ["87.5", "62.5", "89.49"]
 

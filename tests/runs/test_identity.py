@@ -11,8 +11,7 @@ from safetensors.numpy import load_file, save_file
 import dlm_jax
 from dlm_jax.cli.main import main
 from dlm_jax.runs import config_files
-from dlm_jax.runs.config import RunConfig
-from dlm_jax.runs.evaluate import Job
+from dlm_jax.runs.experiment import Experiment
 
 CONFIG = """
 import functools
@@ -56,20 +55,9 @@ def test_a_rules_fingerprint_changes_with_whatever_it_reads(way, tmp_path, monke
     def fingerprints(level):
         Path("level").write_text(level)
         config = config_files.load(Path(write_config(WAYS[way].format(level))), {})
-        return Job(RunConfig.of(config), print).fingerprints
+        return Experiment(config).programs
 
     assert fingerprints("0.99") == fingerprints("0.99") != fingerprints("0.0")
-
-
-def test_a_changed_constant_makes_a_new_run_and_is_refused_in_the_old_folder(dlm):
-    def nfe(folder):
-        return json.loads(Path(folder, "summary.json").read_text())["rows"][0]["nfe"]
-
-    assert dlm("run", write_config(WAYS["constant"].format(0.99)))[0] == 0
-    status, _, error = dlm("run", write_config(WAYS["constant"].format(0.0)), "--out=runs/mine")
-    assert status == 2 and "different program of the rules" in error
-    assert dlm("run", "mine.py")[0] == 0
-    assert nfe("runs/mine") > nfe("runs/mine-2") == 1
 
 
 TEMPLATED = """
@@ -91,8 +79,8 @@ def test_a_template_function_is_known_by_what_it_returns(dlm):
         return dlm("run", "mine.py", "--out=run")
 
     assert run("'Steps:{8}'")[0] == 0
-    assert "holds this run, finished" in run("'Steps:' + '{8}'")[2]
-    assert "different data" in run("'Steps:{9}'")[2]
+    assert "0 are new" in run("'Steps:' + '{8}'")[2]
+    assert "1 are new" in run("'Steps:{9}'")[2]
 
 
 def test_two_rules_under_one_name_are_two_rows(dlm):
@@ -131,7 +119,7 @@ def test_a_config_json_that_lacks_a_key_is_refused(dlm, finished, key, command):
 def test_a_finished_run_says_that_it_decoded_nothing(dlm, finished):
     status, out, error = dlm("run", shutil.copytree(finished, "run"))
     assert (status, out) == (0, (finished / "table.md").read_text())
-    assert "holds this run, finished" in error
+    assert "6 are reused and 0 are new" in error
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf])

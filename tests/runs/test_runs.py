@@ -10,13 +10,13 @@ import pytest
 from scipy.stats import binomtest
 
 import dlm_jax
-from dlm_jax.decoding import scheduler
-from dlm_jax.runs import batches, config_files
+from dlm_jax.decoding.batch import Batch
+from dlm_jax.runs import config_files
 from dlm_jax.runs.config import RunConfig
 from dlm_jax.runs.intervals import share_interval
-from dlm_jax.runs.store import Parts
 from dlm_jax.runs.sweep import points_of
 from tests.support.puzzles import FIRST, SECOND
+from tests.support.runs import decoded, records, rows, stored_count
 
 QUICK = (
     "run",
@@ -28,14 +28,6 @@ QUICK = (
     "--config.thresholds=(0.5,0.99)",
     "--config.settings.steps=3",
 )
-
-
-def records(folder):
-    return [json.loads(line) for line in Path(folder, "records.jsonl").read_text().splitlines()]
-
-
-def rows(folder):
-    return json.loads(Path(folder, "summary.json").read_text())["rows"]
 
 
 def test_a_run_folder_holds_records_that_add_up_to_its_summary_and_table(dlm):
@@ -71,13 +63,14 @@ def test_a_killed_run_resumes_with_no_record_lost_doubled_or_redone(dlm, monkeyp
     script = """
 import os, signal, sys
 from dlm_jax.cli.main import main
-from dlm_jax.runs import store
-add = store.Parts.add
-def add_then_die(parts, *part):
-    add(parts, *part)
-    if parts.records[1]:
+from dlm_jax.runs.decodes import Decodes
+add, stages = Decodes.add, set()
+def add_then_die(store, stage, entries):
+    add(store, stage, entries)
+    stages.add(stage)
+    if len(stages) == 2:
         os.kill(os.getpid(), signal.SIGKILL)
-store.Parts.add = add_then_die
+Decodes.add = add_then_die
 main(sys.argv[1:])
 """
     cached = {"JAX_ENABLE_COMPILATION_CACHE": "true", "XDG_CACHE_HOME": os.path.abspath("cache")}
@@ -88,72 +81,59 @@ main(sys.argv[1:])
     assert subprocess.run(command, env=environment).returncode == -9
     assert list(Path("cache/dlm-jax/xla").glob("jit_advance*"))
     assert "resume" in dlm("report", "killed")[2]
-    saved = sum(map(len, Parts(Path("killed")).records.values()))
+    saved = stored_count("killed")
     assert 0 < saved < 40
     dlm(*words, "--out", "whole")
 
-    stream, decoded = batches.start, []
-
-    def counting(model, requests, *settings, **more):
-        decoded.append(len(requests))
-        return stream(model, requests, *settings, **more)
-
-    monkeypatch.setattr(batches, "start", counting)
-    assert dlm(*words, "--config.batch_size=4", "--config.mesh=(2,1)", "--out", "killed")[0] == 0
-    assert sum(decoded) == 40 - saved
+    with decoded() as samplers:
+        assert dlm(*words, "--config.batch_size=4", "--config.mesh=(2,1)", "--out=killed")[0] == 0
+    assert len(samplers) == 40 - saved
     assert records("killed") == records("whole")
-    assert not Path("killed/parts").exists()
+    assert len(list(Path("killed").glob("decodes/*/*"))) == 4  # Each stage ends in one file.
 
 
 def test_sigterm_saves_every_row_that_the_devices_finished(dlm, monkeypatch):
-    advance, finished = scheduler.advance, []
+    launch, collect, finished = Batch.launch, Batch.collect, []
 
-    def signalled(*arguments):
+    def signalled(*given, **more):
         os.kill(os.getpid(), signal.SIGTERM)
-        state = advance(*arguments)
-        finished.append(sum(int(((of.number >= 0) & ~of.unfinished).sum()) for of in state[0][:2]))
-        return state
+        launch(*given, **more)
 
-    monkeypatch.setattr(scheduler, "advance", signalled)
+    def counting(batch):
+        found = collect(batch)
+        finished.append(sum(not row.canvas.unfinished for row in found.rows))
+        return found
+
+    monkeypatch.setattr(Batch, "launch", signalled)
+    monkeypatch.setattr(Batch, "collect", counting)
     status, _, err = dlm(*QUICK, "--out", "stopped")
 
     assert (status, "The same command resumes it" in err) == (130, True)
-    assert [sum(map(len, Parts(Path("stopped")).records.values()))] == finished != [0]
+    assert [stored_count("stopped")] == finished != [0]
 
 
 def test_thresholds_share_a_batch_and_each_is_charged_for_its_own_calls(dlm, monkeypatch):
-    start, sizes = batches.start, []
-
-    def counting(model, requests, *settings):
-        sizes.append(len(requests))
-        return start(model, requests, *settings)
-
-    monkeypatch.setattr(batches, "start", counting)
-    monkeypatch.setattr(batches.Stopwatch, "lap", lambda _: 1.0)
+    launch, launches = Batch.launch, []
+    monkeypatch.setattr(Batch, "launch", lambda *of, **more: launches.append(launch(*of, **more)))
     command = (*QUICK, "--config.methods=threshold", "--config.limit=2")
     assert dlm(*command, "--out", "shared")[0] == 0
+    assert len(launches) == 1
     assert dlm(*command, "--config.thresholds=(0.99,)", "--out", "alone")[0] == 0
 
     quick, slow = rows("shared")
-    assert sizes == [4, 2]
     assert records("shared")[2:] == records("alone")
     assert quick["nfe"] < slow["nfe"]
-    assert quick["metrics"]["seconds"] + slow["metrics"]["seconds"] == pytest.approx(1.0)
-    assert quick["metrics"]["seconds"] == pytest.approx(quick["nfe"] / (quick["nfe"] + slow["nfe"]))
+    seconds = quick["metrics"]["seconds"] / slow["metrics"]["seconds"]
+    assert seconds == pytest.approx(quick["nfe"] / slow["nfe"])
 
 
-def test_a_changed_config_or_file_is_refused_and_the_old_run_is_kept(dlm):
+def test_a_changed_file_gets_a_new_folder_and_the_old_run_is_kept(dlm):
     Path("mine.txt").write_text(f"{FIRST.givens}\n{SECOND.givens}\n")
     command = (*QUICK, "--config.data=mine.txt")
     assert dlm(*command)[0] == 0
     before = records("runs/sudoku_ordering")
 
-    status, _, err = dlm(*command, "--config.seed=1", "--out", "runs/sudoku_ordering")
-    assert (status, "seed=0, not 1" in err) == (2, True)
     Path("mine.txt").write_text(f"{SECOND.givens}\n{FIRST.givens}\n")
-    status, _, err = dlm(*command, "--out", "runs/sudoku_ordering")
-    assert (status, "different data" in err) == (2, True)
-
     assert "runs/sudoku_ordering-2" in dlm(*command)[2]
     assert "runs/sudoku_ordering-2" in dlm(*command)[2]
     assert records("runs/sudoku_ordering") == before

@@ -1,17 +1,13 @@
-"""Untrained and hand-set policies, and decoding with a trace."""
+"""Untrained and hand-set policies."""
 
-import dataclasses
 import functools
 
 import jax
 import numpy as np
 
-from dlm_jax.decoding.engine import Engine
-from dlm_jax.inference.request import Request
 from dlm_jax.policies import network
 from dlm_jax.policies.design import Design, Inputs
 from dlm_jax.policies.policy import Policy
-from tests.support.engine import finished_rows
 
 
 @functools.cache
@@ -39,13 +35,3 @@ def inputs(rows=3, columns=6, width=0, seed=0):
         position=np.tile(np.arange(columns), (rows, 1)),
         time=rng.random(rows, np.float32),
     )
-
-
-def traced(model, sampler, prompts, calls, seed=0):
-    """The finished rows, in order."""
-    requests = [Request(at, prompt) for at, prompt in enumerate(prompts)]
-    layout = requests[0].layout(model.config, sampler)
-    rows = (of.row(of.id, seed, model.config, sampler) for of in requests)
-    decoder = sampler.decoder(dataclasses.replace(model.config, mask_id=None))  # As in training.
-    (engine := Engine(model.network, decoder, len(prompts), calls)).add(layout, rows, len(prompts))
-    return finished_rows(engine)

@@ -12,9 +12,9 @@ import numpy as np
 
 from dlm_jax.checkpoints.model import Model
 from dlm_jax.checkpoints.tokenizer import Tokenizer, write_symbol_tokenizer
-from dlm_jax.models.cache import Cache
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.layers import take
+from dlm_jax.models.devices import Device
+from dlm_jax.models.metadata import take
 from dlm_jax.models.network import Network
 from dlm_jax.sharding import make_mesh
 
@@ -22,8 +22,8 @@ ALPHABET = "_$abc79"
 MASK, EOS, A, B, C, SEVEN, NINE = range(len(ALPHABET))
 
 
-def by_position(table, tokens, slots):
-    return table[jnp.minimum(slots.positions, len(table) - 1)]
+def by_position(table, tokens, metadata):
+    return table[jnp.minimum(metadata.positions, len(table) - 1)]
 
 
 @jax.tree_util.register_dataclass
@@ -31,12 +31,14 @@ def by_position(table, tokens, slots):
 class Stub(Network):
     logits_of: Callable = dataclasses.field(default=by_position, metadata={"static": True})
 
-    def embed(self, tokens):
-        return tokens
+    is_stacked = True
 
-    def forward(self, tokens, slots, wanted=None, cached=None):
-        logits = self.logits_of(self.weights["shared"]["embedding"], tokens, slots)
-        return logits if wanted is None else take(logits, wanted), Cache((), ())
+    def embed(self, tokens):
+        return tokens[..., None]
+
+    def forward(self, tokens, metadata, wanted=None, cache=None, window=None):
+        logits = self.logits_of(self.weights["shared"]["embedding"], tokens[..., 0], metadata)
+        return logits if wanted is None else take(logits, wanted), cache
 
     def head(self, hidden):
         return hidden
@@ -66,7 +68,7 @@ def stub(*distributions, shifted=False, logits_of=by_position):
         shifted=shifted,
     )
     weights = {"shared": {"embedding": jnp.log(table)}}
-    return Model("stub", Stub(weights, config, make_mesh((1, 1)), None, logits_of), _tokenizer())
+    return Model("stub", Stub(weights, config, Device(make_mesh((1, 1))), logits_of), _tokenizer())
 
 
 def sure(*confidences):
@@ -82,13 +84,13 @@ class SoftStub(Stub):
     def embed(self, tokens):
         return self.weights["shared"]["embedding"][tokens]
 
-    def forward(self, embeddings, slots, wanted=None, cached=None):
-        logits = self.logits_of(self.weights["shared"]["table"], embeddings, slots)
-        return logits if wanted is None else take(logits, wanted), Cache((), ())
+    def forward(self, embeddings, metadata, wanted=None, cache=None, window=None):
+        logits = self.logits_of(self.weights["shared"]["table"], embeddings, metadata)
+        return logits if wanted is None else take(logits, wanted), cache
 
 
 def soft(model):
     table, size = model.network.weights["shared"]["embedding"], len(ALPHABET)
     weights = {"shared": {"table": table, "embedding": jnp.eye(size)}}
-    network = SoftStub(weights, model.config, model.network.mesh, None, model.network.logits_of)
+    network = SoftStub(weights, model.config, model.network.device, model.network.logits_of)
     return dataclasses.replace(model, network=network)

@@ -5,7 +5,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tools.benchmark import correctness
 from tools.benchmark.comparisons import OURS
 from tools.benchmark.contest import Contest, Timing
 from tools.benchmark.ours import Ours
@@ -79,12 +78,3 @@ def test_the_command_prints_the_tables_that_it_has_rows_for():
     ):
         assert text in printed
     assert "Whole jobs" not in printed
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("kernel", ["cudnn_on_cpu", "splash_on_cpu"])
-def test_each_kernel_agrees_with_plain_attention_in_full_and_cached_calls(kernel):
-    checks = correctness.of_attention(kernel)
-
-    assert len(checks) == 4
-    assert all(0 < error < tolerance for _, error, tolerance in checks)

@@ -2,12 +2,9 @@
 
 import jax
 import jax.numpy as jnp
-import pytest
 
 from dlm_jax import sharding
 from dlm_jax.preflight.topology import Topology
-from tools.benchmark.workloads import Work
-from tools.tpu_compile import scaling
 from tools.tpu_compile.cases import Case, Outcome
 from tools.tpu_compile.reading import Collective, collectives
 
@@ -35,11 +32,3 @@ def test_a_large_sum_is_a_fault_only_without_tensor_parallelism():
         assert (
             Outcome(Case("decode", "llada-8b", Topology(chip, "2x4")), 0, found).faults() == faults
         )
-
-
-@pytest.mark.parametrize("cached", [False, True])
-def test_the_programs_flops_are_those_counted_by_hand(cached):
-    by_hand = Work("llada-8b", "bfloat16", "dual", 1, 1024, 256, 32, 32).flops(
-        32 if cached else 1280, 1280
-    )
-    assert by_hand <= scaling._row_flops("llada-8b", 1024, cached) < 1.01 * by_hand

@@ -1,10 +1,12 @@
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dlm_jax import FixedCount, Sampler
-from dlm_jax.decoding.engine import Engine
+from dlm_jax import FixedCount, PerRequest, Sampler
+from dlm_jax.inference import engine
 from dlm_jax.inference.request import Request
 from dlm_jax.policies.design import Design
 from dlm_jax.tasks.protocol import Protocol
@@ -60,7 +62,9 @@ def practice_on(model, prompts, **settings):
     practice.config, practice.model = config_of(PromptConfig, model="m"), model.config
     practice.reference = Sampler(FixedCount(1), length=12, block_length=6, **settings)
     practice.widest = Request(0, max(prompts, key=len))
-    practice.layout = practice.widest.layout(model.config, practice.reference)
+    practice.layout = practice.widest.layout(
+        model.config, practice.reference, practice._size(practice.widest.prompt)
+    )
     return practice, [
         TrainingPrompt("t", Protocol(), Example(at, {}), of) for at, of in enumerate(prompts)
     ]
@@ -68,12 +72,11 @@ def practice_on(model, prompts, **settings):
 
 def taught(model, prompts, **settings):
     practice, exercises = practice_on(model, prompts, **settings)
-    rows = list(map(practice.row, exercises))
-    found = trajectories.references(practice, model, rows)
+    found = trajectories.references(practice, model, exercises)
     visit = trajectories.VisitStates(Design(scope="block"), "contracted")
     return (
         practice,
-        rows,
+        exercises,
         found,
         trajectories.states_of(practice, model, exercises, found, visit, 12),
     )
@@ -81,49 +84,48 @@ def taught(model, prompts, **settings):
 
 def test_a_batch_is_as_wide_as_its_own_prompts_and_decodes_the_same(model, monkeypatch):
     practice, exercises = practice_on(model("dream"), [[5, 6, 7], [8] * 9, [9] * 200])
-    rows, widths, add = list(map(practice.row, exercises)), [], Engine.add
+    jobs, widths, batch = (
+        [(practice.request(of), practice.reference) for of in exercises],
+        [],
+        engine.Batch,
+    )
+    monkeypatch.setattr(
+        engine, "Batch", lambda *given: widths.append(given[2].response_start) or batch(*given)
+    )
 
-    def note_width(engine, layout, *rest):
-        widths.append(layout.response_start)
-        add(engine, layout, *rest)
-
-    monkeypatch.setattr(Engine, "add", note_width)
-    alone = practice.decode(model("dream"), practice.reference, rows[:2])
-    beside_a_long_one = practice.decode(model("dream"), practice.reference, rows)
-
-    assert widths[0] <= 32 and widths[1] >= 200
-    for narrow, wide in zip(alone, beside_a_long_one, strict=False):
-        for field in ("tokens", "live", "commit_step", "response_start"):
-            np.testing.assert_array_equal(getattr(narrow, field), getattr(wide, field))
+    alone = practice.decode(model("dream"), jobs[:2])
+    assert widths == [32]
+    assert practice.decode(model("dream"), jobs)[:2] == alone and max(widths) >= 200
 
 
-def follow_labels(seen):
-    return seen.script == seen.noise.call[:, None]
+class FollowLabels(NamedTuple):
+    calls: PerRequest[np.ndarray]
+
+    def __call__(self, seen):
+        return self.calls[seen.response_position] == seen.call
 
 
 def test_replaying_the_teacher_through_the_sampler_keeps_to_the_reference(model):
     prompts = [
         np.random.RandomState(size).randint(256, size=size).tolist() for size in (3, 9, 17, 30)
     ]
-    practice, rows, found, states = taught(model("dream"), prompts)
+    practice, exercises, found, states = taught(model("dream"), prompts)
     each = np.split(states["labels"]["contraction"], np.cumsum(states["calls"])[:-1])
 
-    def scripted(row, labels):
-        call, block, filled = np.full(len(row.tokens), -1, np.int32), len(row.tokens) - 12, 0
+    def scripted(exercise, labels):
+        call, filled = np.full(12, -1, np.int32), 0
         for number, positives in enumerate(labels):
-            call[block + 6 * (filled // 6) + np.flatnonzero(positives)] = number
+            call[6 * (filled // 6) + np.flatnonzero(positives)] = number
             filled += positives.sum()
-        return row._replace(script=call)
+        return practice.request(exercise), practice.sampler(FollowLabels(call))
 
     # The rule says only where to commit: the tokens are the model's own, in the states it meets.
-    replayed = practice.decode(
-        model("dream"), practice.sampler(follow_labels), list(map(scripted, rows, each))
-    )
+    replayed = practice.decode(model("dream"), map(scripted, exercises, each))
     for row, tokens, turns, calls in zip(
         replayed, found["tokens"], found["turns"], states["calls"], strict=True
     ):
-        assert (row.tokens == tokens).all() and 2 <= row.nfe == calls <= 12
-        assert (np.diff(row.commit_step[np.argsort(turns)]) >= 0).all()
+        assert (row.tokens[-12:] == tokens[-12:]).all() and 2 <= row.nfe == calls <= 12
+        assert (np.diff(np.array(row.commit_step[-12:])[np.argsort(turns[-12:])]) >= 0).all()
     assert states["calls"].min() < 12
 
 

@@ -7,13 +7,13 @@ import numpy as np
 import optax
 import pytest
 
-from dlm_jax import Flow, Sampler
+from dlm_jax import Flow, Sampler, generate
 from dlm_jax.methods.flow.method import commit_nothing
-from dlm_jax.training.prompts import picked
+from dlm_jax.training.prompts import stacked
 from dlm_jax.training.rl_policy import grpo
 from dlm_jax.training.rl_policy.rollouts import as_steps
 from tests.support import stubs
-from tests.support.policies import shaken, traced, untrained
+from tests.support.policies import shaken, untrained
 
 CONFIDENCES = (0.5, 0.95, 0.7, 0.92, 0.6, 0.8, 0.99)
 GROUP = 3
@@ -39,9 +39,9 @@ def assert_close(tree, other):
 @pytest.fixture(scope="module", params=["bernoulli", "plackett_luce"])
 def rollouts(request):
     policy, model = shaken(untrained(action=request.param)), stubs.sure(*CONFIDENCES)
-    own = traced(model, Sampler(grpo.Rollout(policy, stubs.MASK), length=6), [[stubs.C]] * GROUP, 6)
+    own = generate(model, [[stubs.C]] * GROUP, Sampler(grpo.Rollout(policy), length=6))
     steering = Sampler(grpo.Expert(policy, 0.9), length=6, block_length=3)
-    return policy, own + traced(model, steering, [[stubs.C]], 6)
+    return policy, own + generate(model, [[stubs.C]], steering)
 
 
 def test_replaying_a_trace_gives_a_ratio_of_one_and_the_policy_gradient(rollouts):
@@ -50,9 +50,9 @@ def test_replaying_a_trace_gives_a_ratio_of_one_and_the_policy_gradient(rollouts
     steps = as_steps(rows, advantages, is_expert)
     assert_close(rescored(policy, steps.move), steps.move.log_probability)
     assert loss_and_gradient(policy, steps)[0] == pytest.approx(-advantages.mean(), abs=1e-5)
-    assert steps.move.candidates[steps.is_expert][0].all()  # Not only the expert's block.
+    assert steps.move.candidates[steps.is_expert][0, :6].all()  # Not only the expert's block.
 
-    moves = [picked(row.trace[1], np.arange(row.nfe)) for row in rows]
+    moves = [row.notes for row in rows]
 
     @jax.jit
     @jax.grad
@@ -71,8 +71,8 @@ def test_a_longer_trace_of_idle_steps_changes_neither_loss_nor_gradient(rollouts
     policy, rows = rollouts
 
     def padded(row):
-        calls, moves = jax.tree.map(lambda part: np.concatenate([part, part[:3]]), row.trace)
-        return row._replace(trace=(np.where(np.arange(9) < 6, calls, -1), moves))
+        idle = row.notes._replace(candidates=np.zeros_like(row.notes.candidates))
+        return dataclasses.replace(row, notes=stacked([row.notes, idle]))
 
     moved, figures = shaken(policy, 0.05), (np.array([1.0, -1.0, 0.5, 0.0]), np.zeros(4, bool))
     assert_close(
@@ -105,13 +105,9 @@ def test_equal_rewards_give_no_gradient(rollouts):
 def test_a_rollout_has_no_fallback():
     idle = shaken(untrained())
     idle.parameters["head"]["bias"] -= 50
-    row = traced(
-        stubs.sure(*CONFIDENCES),
-        Sampler(grpo.Rollout(idle, stubs.MASK), length=6),
-        [[stubs.C]] * GROUP,
-        6,
-    )[0]
-    assert row.nfe == 6 and (row.tokens[-6:] == stubs.MASK).all()
+    sampler = Sampler(grpo.Rollout(idle), length=6)
+    row = generate(stubs.sure(*CONFIDENCES), [[stubs.C]] * GROUP, sampler)[0]
+    assert row.commit_step == [-1] + [5] * 6  # Only the block's last call commits anything.
 
 
 def test_replaying_step_sizes_gives_a_ratio_of_one_without_what_the_quota_commits():
@@ -122,10 +118,10 @@ def test_replaying_step_sizes_gives_a_ratio_of_one_without_what_the_quota_commit
         budget=3,
         flow=Flow(pace=grpo.StepSizeRollout(policy, 2.0), commit_at=2),
     )
-    rows = traced(stubs.soft(stubs.sure(*CONFIDENCES)), sampler, [[stubs.C]] * 2, 3)
+    rows = generate(stubs.soft(stubs.sure(*CONFIDENCES)), [[stubs.C]] * 2, sampler)
     steps = as_steps(rows, np.array([1.0, -0.5]), np.zeros(2, bool))
 
-    assert rows[0].trace[1].candidates.sum(-1).tolist() == [4, 2, 0]
+    assert rows[0].notes.candidates.sum(-1).tolist() == [4, 2, 0]
     np.testing.assert_allclose(rescored(policy, steps.move), steps.move.log_probability, atol=1e-3)
     assert loss_and_gradient(policy, steps)[0] == pytest.approx(-0.25, abs=1e-3)
 
@@ -156,14 +152,12 @@ def test_training_learns_to_keep_two_dependent_positions_apart():
         ), state
 
     for step in range(150):
-        rows = traced(
-            model, Sampler(grpo.Rollout(policy, stubs.MASK), length=5), [[stubs.C]] * 32, 2, step
-        )
+        rows = generate(model, [[stubs.C]] * 32, Sampler(grpo.Rollout(policy), length=5), step)
         texts, calls = (
             np.array([row.tokens[-5:] for row in rows]),
             np.array([row.nfe for row in rows]),
         )
-        right = (texts[:, 0] == texts[:, 1]) & (texts != stubs.MASK).all(-1)
+        right = texts[:, 0] == texts[:, 1]
         rewards = grpo.rewards("multiplicative", 1, right, calls, np.full(32, 5))
         history.append([rewards.mean(), right.mean(), calls.mean()])
         if steps := as_steps(rows, grpo.advantages(rewards[None])[0], np.zeros(32, bool)):

@@ -10,12 +10,12 @@ import tempfile
 from pathlib import Path
 
 from dlm_jax.errors import UserError
-from tools.benchmark import comparisons, contest, correctness, jobs, ours, puzzles, tables
+from tools.benchmark import comparisons, contest, jobs, ours, puzzles, tables
 from tools.benchmark.comparisons import BASELINE, OURS, PEERS
 from tools.benchmark.workloads import BLOCK, SHAPES, Work
 
-_JOBS = jobs.ON_ANY_RELEASE | jobs.ON_THIS_RELEASE
-_WORKS = ("correctness", *comparisons.NAMES, *_JOBS, "puzzles")
+_JOBS = jobs.TIMED | jobs.COUNTED
+_WORKS = (*comparisons.NAMES, *_JOBS, "puzzles")
 
 
 def _parse() -> argparse.Namespace:
@@ -59,7 +59,7 @@ def run(arguments: argparse.Namespace, scratch: Path) -> int:
     versions = ", ".join(f"{name} {importlib.metadata.version(name)}" for name in packages)
     print(f"{device}, {dtype}; {versions}. Median (range) of {arguments.repeats} repeats.")
 
-    faults = _check() if "correctness" in arguments.work else []
+    faults: list[str] = []
     codes = [BASELINE] * bool(baseline) + [PEERS[peer] for peer in peers]
     for shape in arguments.shape or (["small"] if on_cpu else ["llada-8b", "dream-7b"]):
         like, contests = (
@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace, scratch: Path) -> int:
 
 
 def _checked_out(commit: str, scratch: Path) -> Path:
-    command = ["git", "archive", commit, "dlm_jax", "configs"]
+    command = ["git", "archive", commit, "dlm_jax", "configs", "tools"]
     archive = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True)
     if archive.returncode:
         raise UserError(f"--baseline must be a commit of this repository, not {commit!r}.")
@@ -94,19 +94,12 @@ def _checked_out(commit: str, scratch: Path) -> Path:
     return scratch
 
 
-def _check() -> list[str]:
-    checks = contest.elsewhere(correctness.checks)
-    rows = [[name, f"{error:.2g}", f"{tolerance:g}"] for name, error, tolerance in checks]
-    print(f"\n## Correctness\n\n{tables.table(['Check', 'Error', 'Tolerance'], rows)}", flush=True)
-    return [f"{name}: {error:.2g}" for name, error, tolerance in checks if not error <= tolerance]
-
-
 def _jobs(names: list[str], repeats: int, baseline: Path | None) -> str:
     """The releases take turns. Jobs that only count are run once."""
     codes = {OURS: None} | ({BASELINE: baseline} if baseline else {})
     found: dict[str, dict[str, list[float]]] = {}
     for name in names:
-        for code in list(codes) * repeats if name in jobs.ON_ANY_RELEASE else [OURS]:
+        for code in list(codes) * (repeats if name in jobs.TIMED else 1):
             for figure, value in contest.elsewhere(_JOBS[name], code=codes[code]).items():
                 found.setdefault(figure, {}).setdefault(code, []).append(value)
     rows = [

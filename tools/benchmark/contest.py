@@ -100,7 +100,7 @@ def elsewhere(function: Callable[..., Any], *arguments: object, code: Path | Non
 
 class _Worker(ProcessPoolExecutor):
     def __init__(self, code: Path | None) -> None:
-        """If `code` is given, the process imports dlm_jax from that folder."""
+        """If `code` is given, the process imports dlm_jax and this benchmark from there."""
         super().__init__(1, multiprocessing.get_context("spawn"))
         with mock.patch.object(sys, "path", [*map(str, filter(None, [code])), *sys.path]):
             self.ask(int)  # The process starts now, and copies the path.

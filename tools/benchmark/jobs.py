@@ -56,20 +56,18 @@ def sweep() -> Figures:
 
 def idle() -> Figures:
     """The share of the sweep's row-steps that no unfinished row needed."""
-    from dlm_jax.inference.generation import start
-    from dlm_jax.inference.request import Request
     from tools.benchmark import puzzles
 
     model, samplers = puzzles.model(), [Sampler(Threshold(of), length=0) for of in LEVELS]
-    requests = list(itertools.starmap(Request, enumerate(puzzles.prompts("", SWEEP_EXAMPLES))))
+    prompts = puzzles.prompts("", SWEEP_EXAMPLES)
 
     def percent(groups: list[list[Sampler]]) -> float:
         needed = made = 0
         for group in groups:
-            each = [sampler for sampler in group for _ in requests]
-            engine = start(model, requests * len(group), each, 0, SWEEP_BATCH)
-            while not engine.is_finished:
-                needed += sum(int(row.nfe) for row in engine.step())
+            engine = dlm_jax.Engine(model, SWEEP_BATCH, expects_more=False)
+            for sampler, prompt in itertools.product(group, prompts):
+                engine.submit(prompt, sampler)
+            needed += sum(result.nfe for results in engine.drain() for _, result in results)
             made += engine.usage.row_steps
         return 100 * (1 - needed / made)
 
@@ -118,5 +116,5 @@ def _command(title: str, *words: str) -> Figures:
     }
 
 
-ON_ANY_RELEASE = {"compiling": compiling, "sweep": sweep, "main": main_job}
-ON_THIS_RELEASE = {"idle": idle, "savings": savings}
+TIMED = {"compiling": compiling, "sweep": sweep, "main": main_job}
+COUNTED = {"idle": idle, "savings": savings}

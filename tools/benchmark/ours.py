@@ -16,7 +16,7 @@ from jaxtyping import Array, Int
 import dlm_jax
 from dlm_jax import FixedSteps, Model, Sampler, generate, sharding
 from dlm_jax.checkpoints.model import describe
-from dlm_jax.models.fused_attention import choose_kernel
+from dlm_jax.models import devices
 from dlm_jax.models.network import Network
 from dlm_jax.models.weights import Weights
 from tools.benchmark.workloads import Decoded, Work, pool
@@ -29,7 +29,7 @@ def device() -> tuple[str, str]:
     return first.platform, f"{os.cpu_count()} CPU cores" if is_cpu else first.device_kind
 
 
-def random_model(work: Work, on: Any = None, kernel: str | None = "auto") -> Model:
+def random_model(work: Work, on: Any = None) -> Model:
     mesh = sharding.make_mesh((1, 1), [on or jax.devices()[0]])
     values = jax.device_put(pool(), sharding.replicated(mesh))
     weights: Weights = {"shared": {}, "layers": {}}
@@ -39,17 +39,14 @@ def random_model(work: Work, on: Any = None, kernel: str | None = "auto") -> Mod
             weights["shared"][name] = tensor
         else:
             weights["layers"][name] = (*weights["layers"].get(name, ()), tensor)
-    kernel = choose_kernel(work.config, mesh, work.dtype) if kernel == "auto" else kernel
-    network = Network(weights, work.config, mesh, kernel)
+    network = Network(weights, work.config, devices.choose(mesh, work.config, work.dtype))
     return Model(work.shape, network, describe("sudoku_small").tokenizer).arranged()
 
 
 def sampler_of(work: Work, steps: int) -> Sampler:
     settings: dict[str, Any] = {"length": work.response, "block_length": work.block}
     settings |= {} if work.cache == "exact" else {"cache": work.cache}
-    # An earlier release, timed as a baseline, has neither of these settings.
-    settings |= {"refresh_every": work.refresh_every} if work.refresh_every > 1 else {}
-    settings |= {"drafts": work.drafts} if work.drafts else {}
+    settings |= {"refresh_every": work.refresh_every, "drafts": work.drafts}
     return Sampler(_policy_rule(work) if work.policy else FixedSteps(steps), **settings)
 
 

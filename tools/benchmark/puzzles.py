@@ -8,9 +8,7 @@ import jax
 
 from dlm_jax import Model, Sampler, Threshold, load
 from dlm_jax.checkpoints.model import describe
-from dlm_jax.decoding.engine import Usage
-from dlm_jax.inference.generation import read_row, start
-from dlm_jax.inference.request import Request
+from dlm_jax.inference.engine import Engine, Usage
 from dlm_jax.tasks.data.source import Source
 from dlm_jax.tasks.prompting import load_examples
 from dlm_jax.tasks.sudoku import task as sudoku
@@ -44,14 +42,14 @@ def decodes(path: str, count: int) -> dict[str, Decode]:
             compilations.append(event)
 
     def decode(prompts: list[list[int]]) -> Decode:
-        requests = [Request(number, prompt) for number, prompt in enumerate(prompts)]
         sampler = Sampler(Threshold(LEVEL), length=0)
         blanks = nfe = held = 0
         compilations.clear()
-        began, engine = time.perf_counter(), start(loaded, requests, sampler, 0, BATCH_SIZE)
+        began, engine = time.perf_counter(), Engine(loaded, BATCH_SIZE, expects_more=False)
+        for prompt in prompts:
+            engine.submit(prompt, sampler)
         while not engine.is_finished:
-            for row in engine.step():
-                result = read_row(loaded, requests[row.number], row)
+            for _, result in engine.step():
                 blanks, nfe = blanks + result.answer_tokens, nfe + result.nfe
             held = max(held, sum(array.nbytes for array in jax.live_arrays()))
         seconds = time.perf_counter() - began

@@ -1,10 +1,8 @@
-"""What a program does, read off the program: its products, and its traffic between chips."""
+"""The traffic between chips, read off a compiled program."""
 
 import math
 import re
-from typing import Any, NamedTuple
-
-from jax.extend import core
+from typing import NamedTuple
 
 _COLLECTIVE = re.compile(
     r" = (?P<type>.*?) (?P<kind>all-reduce|all-gather|reduce-scatter|all-to-all|collective-permute)"
@@ -36,17 +34,3 @@ def collectives(compiled_text: str) -> list[Collective]:
         repeats = int(layers[1]) if layers else 1
         found.append(Collective(match["kind"], size, call[1] if call else "", repeats))
     return found
-
-
-def product_flops(jaxpr: Any) -> int:
-    """Of every matrix product, over all chips. XLA's own count takes a scan's body only once."""
-    total = 0
-    for equation in jaxpr.eqns:
-        if equation.primitive.name == "dot_general":
-            (summed, _), _ = equation.params["dimension_numbers"]
-            left = equation.invars[0].aval.shape
-            total += 2 * equation.outvars[0].aval.size * math.prod(left[axis] for axis in summed)
-        inner = [product_flops(each) for each in core.jaxprs_in_params(equation.params)]
-        repeats = equation.params["length"] if equation.primitive.name == "scan" else 1
-        total += repeats * max(inner, default=0)  # Of a conditional, the dearest branch.
-    return total

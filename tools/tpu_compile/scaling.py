@@ -1,22 +1,11 @@
 """How long jobs would take, on paper, at the chips' published peak rates."""
 
-import functools
 import math
 
-import jax
-import jax.numpy as jnp
-
-from dlm_jax import sharding
-from dlm_jax.decoding import loop
-from dlm_jax.decoding.canvas import Canvas
-from dlm_jax.decoding.forward import Store
-from dlm_jax.decoding.observe import Memory
-from dlm_jax.models import arrangement
-from dlm_jax.models.network import Network
+from dlm_jax.models.network import flops_per_token
 from dlm_jax.preflight.programs import ChipSizes
 from tools.tpu_compile import cases
 from tools.tpu_compile.cases import BLOCK, PROMPT, RESPONSE, Outcome
-from tools.tpu_compile.reading import product_flops
 
 GSM8K_PROBLEMS = 1319
 # The RL paper's run: an epoch of 15,000 prompts of up to 200 tokens, 16 a batch, 8 rollouts each.
@@ -50,34 +39,11 @@ def _call_seconds(outcome: Outcome, prompt: int, rows: float, cached: bool) -> f
     chip, length = ChipSizes(program.config, program.dtype, width), program.layout.length
     read = chip.weights("layers") + chip.vocab * program.config.width
     read = read * chip.size + cached * rows * chip.cache(length)
-    busy = max(
-        rows * _row_flops(case.model, prompt, cached) / width / rates.flops,
-        read / rates.memory_bytes,
-    )
+    flops = (BLOCK if cached else length) * flops_per_token(program.config, length)
+    flops += 2 * BLOCK * program.config.vocab_size * program.config.width
+    busy = max(rows * flops / width / rates.flops, read / rates.memory_bytes)
 
     call = "step" if cached else "refresh"
     sent: float = sum(each.size * each.repeats for each in outcome.collectives if each.call == call)
     sent *= rows / case.rows if cached else rows * length / (PROMPT + RESPONSE)
     return busy + 2 * (width - 1) / width * sent / rates.ring_bytes
-
-
-@functools.cache
-def _row_flops(model: str, prompt: int, cached: bool) -> int:
-    program = cases.decoding(model, prompt)
-    stored = Network.abstract(program.config, sharding.make_mesh((1, 1)), program.dtype)
-    network = arrangement.abstract(stored, arrangement.Arrangement(stacked=True, fused=True))
-    row = program.request.row(0, 0, program.config, program.sampler)
-    canvas = jax.tree.map(lambda field: field[None], row)
-    decoder, layout = program.sampler.decoder(program.config), program.layout
-
-    def call(network: Network, canvas: Canvas, memory: Memory, store: Store) -> object:
-        own = decoder.cache.calls(network, layout, canvas, store.tags)[cached]
-        return loop.run_network(
-            network, decoder, layout, own, canvas, memory, jnp.ones(1, bool), store
-        )
-
-    memory, _ = jax.eval_shape(
-        lambda of: loop.first_memory_and_notes(of, decoder, layout, canvas), network
-    )
-    store = Store(network.cache_shapes(1, layout.length), canvas.tokens)
-    return product_flops(jax.make_jaxpr(call)(network, canvas, memory, store).jaxpr)

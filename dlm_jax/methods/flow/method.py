@@ -5,21 +5,15 @@ from typing import Annotated, NamedTuple, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, PyTree
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
+from jaxtyping import Array, Bool, Float, Int, PyTree
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from dlm_jax.decoding.method import (
-    Counts,
-    Decision,
-    Needs,
-    Observation,
-    Positions,
-    Scores,
-    Tokens,
-    Wrapper,
-    any_width,
-)
-from dlm_jax.validation import Part, Probability, check_fields
+from dlm_jax import Decision, Needs, Observation, Static, Wrapper
+
+Probability = Annotated[float, Field(ge=0, le=1)]
+Positions = Bool[Array, "batch block"]
+Scores = Float[Array, "batch block"]
+Tokens = Int[Array, "batch block"]
 
 
 class FlowState(NamedTuple):
@@ -44,18 +38,17 @@ class FlowInput(NamedTuple):
 
     seen: Observation
     motion: FlowState
-    steps_left: Counts
+    steps_left: Int[Array, "batch 1"]
     """The calls that are left for the block, this one included."""
     committed: Positions
     """The positions that the rule or the quota commits, whatever their step size."""
-    vocab_size: int
 
 
 class StepSize(NamedTuple):
     size: Scores
     """The share of its remaining way that each position moves, from 0 to 1."""
     notes: PyTree = None
-    """Arrays to keep in the row's trace."""
+    """Arrays to keep in the result's `notes`."""
 
 
 @runtime_checkable
@@ -84,7 +77,7 @@ def synchronous(given: FlowInput) -> StepSize:
     return StepSize(jnp.ones_like(given.seen.confidence) / given.steps_left)
 
 
-@any_width
+@Needs()
 def commit_nothing(seen: Observation) -> Positions:
     """The rule that leaves every commit to the flow and to a budget's quota."""
     return jnp.zeros_like(seen.masked)
@@ -106,14 +99,11 @@ class Flow:
     """
 
     strength: Probability | None = None
-    mixture: NonNegativeInt = dataclasses.field(default=0, metadata={"static": True})
+    mixture: Static[NonNegativeInt] = 0
     commit_at: PositiveFloat = 0.99
     edits: NonNegativeInt = 4
     margin: Probability = 0.1
-    pace: Annotated[StepSizeRule, Part] = ByConfidence()  # noqa: RUF009
-
-    def check(self) -> None:
-        check_fields(self)
+    pace: StepSizeRule = ByConfidence()  # noqa: RUF009
 
     def advance(self, given: FlowInput) -> tuple[FlowState, Positions, PyTree]:
         """Re-edit, then move. Returns the new state, the arrived positions and the pace's notes."""
@@ -134,21 +124,20 @@ class WithFlow(Wrapper):
     """Moves the positions that the method inside leaves open, and commits those that arrive."""
 
     flow: Flow
-    vocab_size: int = dataclasses.field(metadata={"static": True})
 
     @property
     def needs(self) -> Needs:
-        return dataclasses.replace(self.method.needs, mixture=self.flow.mixture)
+        return Needs(mixture=self.flow.mixture)
 
     def init(self, seen: Observation) -> tuple[PyTree, FlowState]:
         like = FlowState(seen.target, seen.confidence, seen.token, seen.token)
-        return self.method.init(seen), jax.tree.map(jnp.zeros_like, like)
+        return super().init(seen), jax.tree.map(jnp.zeros_like, like)
 
     def step(self, state: tuple[PyTree, FlowState], seen: Observation) -> tuple[Decision, PyTree]:
-        decision, inner = self.method.step(state[0], seen)
+        decision, inner = super().step(state[0], seen)
+        seen = decision.origin
         left = seen.mask_count if decision.max_calls is None else decision.max_calls - seen.step
-        kept = state[1].kept(seen.masked)
-        given = FlowInput(seen, kept, jnp.maximum(left, 1), decision.commit, self.vocab_size)
+        given = FlowInput(seen, state[1].kept(seen.masked), jnp.maximum(left, 1), decision.commit)
         moving, arrived, notes = self.flow.advance(given)
         assert self.flow.strength is not None  # `Sampler.for_model` has filled it in.
         decision = decision._replace(

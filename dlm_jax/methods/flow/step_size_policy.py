@@ -8,14 +8,13 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float
 from pydantic import NonNegativeFloat
 
-from dlm_jax.decoding import noise
-from dlm_jax.decoding.method import Scores
+from dlm_jax.decoding.canvas import Scores
 from dlm_jax.decoding.noise import Noise
 from dlm_jax.methods.flow.method import ByConfidence, FlowInput, StepSize
 from dlm_jax.policies.policy import Policy, policy_for
-from dlm_jax.validation import check_fields
 
 _EDGE = 1e-6
+_STREAM = 2**30 + 6
 
 
 class StepSizeInputs(NamedTuple):
@@ -30,7 +29,7 @@ class StepSizeInputs(NamedTuple):
         columns = jnp.broadcast_arrays(
             seen.confidence,
             seen.top_probability - seen.second_probability,
-            seen.entropy / math.log(given.vocab_size),
+            seen.entropy / math.log(seen.vocabulary.size),
             state.progress,
             seen.backing * has_moved,
             has_moved & (seen.token == state.held),
@@ -57,7 +56,9 @@ class Beta(NamedTuple):
         return 1 + self.mode * self.concentration, 1 + (1 - self.mode) * self.concentration
 
     def sample(self, source: Noise) -> Scores:
-        drawn = jax.vmap(jax.vmap(jax.random.beta))(source.keys(noise.PACE), *self.shapes)
+        bits = source.uniform(_STREAM, 2).view(jnp.uint32)
+        keys = jax.random.wrap_key_data(bits, impl="threefry2x32")
+        drawn = jax.vmap(jax.vmap(jax.random.beta))(keys, *self.shapes)
         return jnp.clip(drawn, _EDGE, 1 - _EDGE)
 
     def log_density(self, size: Scores) -> Scores:
@@ -71,9 +72,6 @@ class LearnedPace(NamedTuple):
 
     policy: Annotated[Policy, policy_for("flow")]
     gamma: NonNegativeFloat = 1.0
-
-    def check(self) -> None:
-        check_fields(self)
 
     def __call__(self, given: FlowInput) -> StepSize:
         return StepSize(Beta.of(self.policy, StepSizeInputs.read(given, self.gamma)).mode)

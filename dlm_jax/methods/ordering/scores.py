@@ -7,8 +7,10 @@ from jax.scipy.special import ndtri
 from pydantic import NonNegativeFloat, StrictBool
 
 from dlm_jax.decoding import noise
-from dlm_jax.decoding.method import Observation, Scores, any_width
-from dlm_jax.validation import Part, check_fields
+from dlm_jax.decoding.canvas import Scores
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.observation import Observation
+from dlm_jax.validation import Part
 
 
 @runtime_checkable
@@ -19,54 +21,54 @@ class _Score(Protocol):
 Score = Annotated[_Score, Part]
 
 
-@any_width
+@Needs()
 def random_order(seen: Observation) -> Scores:
     return seen.uniform(noise.RANDOM_ORDER)
 
 
-@any_width
+@Needs()
 def left_to_right(seen: Observation) -> Scores:
     return -seen.position.astype(jnp.float32)
 
 
-@any_width
+@Needs()
 def confidence(seen: Observation) -> Scores:
     """The candidate's probability, as LLaDA and Dream use."""
     return seen.confidence
 
 
-@any_width
+@Needs()
 def top_probability(seen: Observation) -> Scores:
     return seen.top_probability
 
 
-@any_width
+@Needs()
 def margin(seen: Observation) -> Scores:
     return seen.top_probability - seen.second_probability
 
 
-@any_width
+@Needs()
 def negative_entropy(seen: Observation) -> Scores:
     return -seen.entropy
 
 
-@any_width
+@Needs()
 def log_confidence(seen: Observation) -> Scores:
     return _log(seen.confidence)
 
 
-@any_width
+@Needs()
 def log_top_probability(seen: Observation) -> Scores:
     return _log(seen.top_probability)
 
 
-@any_width
+@Needs()
 def log_margin(seen: Observation) -> Scores:
     """The gap between log-probabilities. It is unbounded, so noise barely moves a sure position."""
     return _log(seen.top_probability) - _log(seen.second_probability)
 
 
-@any_width
+@Needs()
 class Noisy(NamedTuple):
     """A score plus noise. With Gumbel noise, its top K is a draw from softmax(score / scale)."""
 
@@ -75,9 +77,6 @@ class Noisy(NamedTuple):
     anneal: StrictBool = False
     """Whether the scale falls linearly to zero over each block."""
     distribution: Annotated[Literal["gumbel", "gaussian"], "noise_distribution"] = "gumbel"
-
-    def check(self) -> None:
-        check_fields(self)
 
     def __call__(self, seen: Observation) -> Scores:
         uniform = seen.uniform(noise.ORDERING)

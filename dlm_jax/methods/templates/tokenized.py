@@ -1,14 +1,14 @@
 """A template in one model's tokens, with every span's size settled."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dlm_jax.checkpoints.tokenizer import Tokenizer
-from dlm_jax.decoding.canvas import Canvas
+from dlm_jax.decoding.canvas import GIVEN, MASKED, Canvas, round_up
 from dlm_jax.errors import UserError
-from dlm_jax.methods.templates.growth import NO_SPAN, Spans
+from dlm_jax.methods.templates.growth import Spans
 from dlm_jax.methods.templates.syntax import Template
 from dlm_jax.models.config import ModelConfig
 
@@ -29,27 +29,42 @@ class TokenizedTemplate(NamedTuple):
         if any(config.mask_id in anchor for anchor in self.anchors):
             raise UserError("The template holds a mask token. Write {1} in its place.")
 
-    def laid_into(self, row: Canvas, caps: Sequence[int], until: int, room: int) -> Canvas:
-        """Lay out the row's response, which is all masks so far. The rest are limits on growth."""
-        tokens, number = np.array(row.tokens), np.full(len(row.tokens), NO_SPAN, np.int32)
-        at = int(row.response_start)
-        for span, (anchor, size) in enumerate(zip(self.anchors, (*self.sizes, 0), strict=True)):
-            tokens[at : at + len(anchor)] = anchor
-            at += len(anchor) + size
-            number[at - size : at] = span
-        columns, in_span = np.arange(len(tokens)), number != NO_SPAN
-        is_response = (columns >= row.response_start) & (columns < at)
-        return row._replace(
-            tokens=tokens,
-            live=(row.live & (columns < row.response_start)) | is_response,
-            overhang=np.zeros_like(row.overhang),
-            masked=np.where(columns < row.response_start, row.masked, in_span),
-            no_end=in_span & (number != number[at - 1]),  # It would cut off all that follows.
-            room=np.array(room, np.int32),
-            added_step=np.full_like(number, -1),
-            script=Spans(
-                number, np.array(caps, np.int32)[number] * in_span, in_span * np.int32(until)
-            ),
+    def as_spans(self, usual_cap: int) -> Spans:
+        """Empty spans fill the arrays up to a round length, so that few shapes are compiled."""
+        ends = np.cumsum(np.add(list(map(len, self.anchors[:-1])), self.sizes))
+        caps = [usual_cap if cap is None else cap for cap in self.caps]
+        fields = np.array([ends - self.sizes, self.sizes, caps], np.int32)
+        return Spans(*np.pad(fields, ((0, 0), (0, round_up(len(caps), 8) - len(caps)))))
+
+    def laid_into(self, row: Any) -> Canvas:
+        """Lay out the response of a row of NumPy's arrays. It is all masks so far."""
+        start, number = int(row.response_start), self._span_numbers()
+        tokens, commit_step, no_end = (
+            row.tokens.copy(),
+            row.commit_step.copy(),
+            np.zeros_like(row.live),
+        )
+        response = slice(start, start + self.length)
+        tokens[response][number < 0] = [token for anchor in self.anchors for token in anchor]
+        commit_step[start:] = GIVEN
+        commit_step[response][number >= 0] = MASKED
+        no_end[response] = (number >= 0) & (number != number[-1])  # It would cut off what follows.
+        live = row.live & (np.arange(len(tokens)) < response.stop)
+        laid: Canvas = row._replace(
+            tokens=tokens, live=live, commit_step=commit_step, no_end=no_end
+        )
+        return laid
+
+    def spans_in(self, response: np.ndarray, is_added: Any) -> dict[str, list[int]]:
+        """Each span's tokens. An added position belongs with the one before it."""
+        number = self._span_numbers()[np.cumsum(~is_added) - 1]
+        return {name: response[number == at].tolist() for at, name in enumerate(self.names)}
+
+    def _span_numbers(self) -> np.ndarray:
+        """The span that each position of the response belongs to, or -1 in an anchor."""
+        parts = enumerate(zip(self.anchors, (*self.sizes, 0), strict=True))
+        return np.array(
+            [of for at, (anchor, size) in parts for of in [-1] * len(anchor) + [at] * size]
         )
 
 

@@ -141,8 +141,7 @@ class Shards:
     def _reference(self, prompts: Sequence[TrainingPrompt], name: str) -> arrays.Arrays:
         if hosts.from_leader((self._references / name).exists):
             return arrays.read(self._references / name)
-        rows = list(map(self._prompt_set.row, prompts))
-        found = trajectories.references(self._prompt_set, self._model, rows)
+        found = trajectories.references(self._prompt_set, self._model, prompts)
         hosts.from_leader(lambda: arrays.write(self._references / name, found))
         return found
 

@@ -15,6 +15,7 @@ from dlm_jax.checkpoints.convert import write_network
 from dlm_jax.checkpoints.model import Description
 from dlm_jax.checkpoints.usage import Usage
 from dlm_jax.errors import UserError
+from dlm_jax.models import devices
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.network import Network, weight_specs
 from dlm_jax.storage import Json
@@ -103,7 +104,8 @@ class FromScratch:
             return Description(folder)
 
     def start(self, mesh: Mesh, seed: int) -> tuple[Network, Json]:
-        return Network.random(self.model, mesh, jax.random.key(seed)), self.data.fingerprints()
+        device = devices.choose(mesh, self.model, "float32")
+        return Network.random(self.model, device, jax.random.key(seed)), self.data.fingerprints()
 
     def save(self, folder: Path, network: Network) -> None:
         write_network(folder, network, self._vocabulary.write, families.native_settings(self.model))

@@ -12,10 +12,9 @@ from jaxtyping import Array, Bool, Float, Int
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from dlm_jax import sharding
-from dlm_jax.models import adaptation
+from dlm_jax.models import adaptation, devices
 from dlm_jax.models.adaptation import Changes
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.fused_attention import choose_kernel
 from dlm_jax.models.network import Network, weight_specs
 from dlm_jax.models.weights import Weights, trainable_shapes
 from dlm_jax.training import update
@@ -136,7 +135,7 @@ def trace_update(
 ) -> jax.stages.Traced:
     """One training step, with shapes in place of weights and data."""
     shapes = trainable_shapes(config, weight_specs(config), mesh)
-    network = Network(shapes, config, mesh, choose_kernel(config, mesh, training.dtype))
+    network = Network(shapes, config, devices.choose(mesh, config, training.dtype))
     row = Sequences(np.zeros((1, length), np.int32), np.zeros((1, length), bool))
     row = row._replace(response_start=np.zeros(1, np.int32))
     if training.low_rank.rank:

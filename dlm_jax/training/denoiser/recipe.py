@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 
 from dlm_jax import hosts, sharding
 from dlm_jax.checkpoints.locate import PEFT_CONFIG
-from dlm_jax.models.fused_attention import choose_kernel
+from dlm_jax.models import devices
 from dlm_jax.storage import Json
 from dlm_jax.training import trainer
 from dlm_jax.training.denoiser.fine_tuning import FineTuning
@@ -21,6 +21,8 @@ _LAST_FILES = ("config.json", PEFT_CONFIG)  # Either marks a result as complete.
 
 
 class DenoiserRecipe:
+    prompts = None
+
     def __init__(self, config: DenoiserConfig, subject: FineTuning | FromScratch) -> None:
         """The `subject` gives the first weights and the data, and saves the result."""
         self.config, self.subject, self.model = config, subject, subject.model
@@ -37,8 +39,8 @@ class DenoiserRecipe:
         destination, mesh = folder / "model", network.mesh
         if hosts.from_leader(lambda: any((destination / name).exists() for name in _LAST_FILES)):
             return destination
-        kernel = choose_kernel(network.config, mesh, config.dtype)
-        network = dataclasses.replace(network, kernel=kernel)
+        device = devices.choose(mesh, network.config, config.dtype)
+        network = dataclasses.replace(network, device=device)
 
         goal = objective(network, config, self.subject.corpus(config.batch_size, folder, progress))
         if config.low_rank.rank:

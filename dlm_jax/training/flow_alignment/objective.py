@@ -4,21 +4,19 @@ The states are therefore made of the model's own guesses at no extra cost, and r
 pool of them. Where the decode would commit a token, the true one is revealed.
 """
 
-import dataclasses
-import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int, PyTree
 
-from dlm_jax.decoding import loop, predict
-from dlm_jax.decoding.canvas import Layout, new_canvas
+from dlm_jax import Decision, Needs, Observation, PerRequest, Vocabulary, Wrapper
+from dlm_jax.decoding import predict
+from dlm_jax.decoding.canvas import Counts, Layout, new_canvas
 from dlm_jax.decoding.decoder import Decoder
-from dlm_jax.decoding.method import Decision, Needs, Observation, Wrapper
-from dlm_jax.decoding.rule import FromRule
-from dlm_jax.decoding.termination import EndBlocks
+from dlm_jax.decoding.loop import Memory, Step
+from dlm_jax.decoding.needs import needs_of
 from dlm_jax.inference.registry import flow_of
 from dlm_jax.methods.budget import WithinBudget
 from dlm_jax.methods.flow.method import WithFlow
@@ -109,42 +107,45 @@ def figures(
     network = TrainingNetwork.of(like, weights, config.dtype, config.rematerialize)
     truth, masked, live, block, steps = jax.tree.map(jnp.asarray, batch)
     tokens = jnp.where(masked, like.config.mask_id or 0, truth)
-    canvas = new_canvas(tokens, live, masked, np.zeros((len(truth), 2), np.uint32))
-    canvas = jax.tree.map(jnp.asarray, canvas._replace(block_start=block[:, 0], script=truth))
+    canvas = new_canvas(tokens, live, masked, np.zeros((len(truth), 2), np.uint32), 0, 0)
+    canvas = jax.tree.map(jnp.asarray, canvas).with_block(block[:, 0], block[:, -1] + 1)
     grid = like.config.block_causal if like.config.block_length else None
     layout = Layout(0, truth.shape[1], 0, block.shape[1], 0, grid)
 
     rule, flow = flow_of({"strength": USUAL_FLOW_STRENGTH} | config.flow)
-    budgeted = WithinBudget(FromRule(rule, like.config), steps, config.alignment.quota)
-    method = EndBlocks(WithFlow(budgeted, flow, like.config.vocab_size))
-    decoder = Decoder(_RevealTruth(method, network, config.alignment.states == "true_path"))
+    rule = WithFlow(_WithinBlockBudget(rule, steps[:, 0], config.alignment.quota), flow)
+    rule = _RevealTruth(rule, truth, network, config.alignment.states == "true_path")
+    decoder, numbers = Decoder(rule, needs_of(rule), Vocabulary.of(like.config)).split()
+    numbers = tuple(of if of.ndim else jnp.full(len(truth), of) for of in numbers)
+    step = Step(network, decoder, layout, canvas, numbers, Memory())
 
     def call(state: PyTree, is_first: Bool[Array, ""]) -> tuple[PyTree, Figures]:
         active = is_first | (state[0].block_step > 0)  # A row whose block has ended stays there.
-        done = loop.step(network, decoder, layout, state[0], state[1], active)
-        return jax.lax.stop_gradient(done[:2]), jax.tree.map(lambda of: of * active, done.notes)
+        *after, notes = step._replace(canvas=state[0], memory=state[1]).without_cache(active)
+        return jax.lax.stop_gradient(tuple(after)), jax.tree.map(lambda of: of * active, notes)
 
-    first_call = functools.partial(loop.first_memory_and_notes, network, decoder, layout, canvas)
-    memory, _ = jax.eval_shape(first_call)
-    start = canvas, jax.tree.map(jnp.zeros_like, memory)
+    start = canvas, jax.tree.map(jnp.zeros_like, jax.eval_shape(step.blank)[0])
     return jax.lax.scan(call, start, jnp.arange(config.alignment.calls) == 0)[1]
 
 
+class _WithinBlockBudget(WithinBudget):
+    calls: PerRequest[Any]
+
+    def share(self, seen: Observation) -> Counts:
+        return jnp.full_like(seen.step, self.calls)
+
+
 class _RevealTruth(Wrapper):
-    """Writes the true token, from the canvas's script, wherever the method inside commits.
+    """Writes the true token wherever the rule inside commits, and notes the call's `Figures`."""
 
-    Its notes are the call's `Figures`.
-    """
-
+    truth: PerRequest[Int[Array, " length"]]
     network: Network
     follows_truth: bool
-
-    @property
-    def needs(self) -> Needs:
-        return dataclasses.replace(self.method.needs, logits=True)
+    needs = Needs(logits=True)
 
     def step(self, state: PyTree, seen: Observation) -> tuple[Decision, PyTree]:
-        table, truth = self.network.weights["shared"]["embedding"].astype(jnp.float32), seen.script
+        table = self.network.weights["shared"]["embedding"].astype(jnp.float32)
+        truth = self.truth.at[seen.columns].get(mode="clip")
         true_target = table[truth] - table[self.network.config.mask_id]
         error = predict.target_of(self.network, seen.logits, seen.token, 0) - true_target
         squared_error = jnp.square(error).sum(-1) / jnp.square(table).sum(-1).mean()
@@ -153,9 +154,8 @@ class _RevealTruth(Wrapper):
         count = seen.mask_count[:, 0]
         means = (jnp.where(seen.masked, of, 0).sum(-1) / jnp.maximum(count, 1) for of in each)
 
-        # The row's budget is for this block alone, so the later blocks are hidden from the method.
-        canvas = seen.canvas._replace(masked=jnp.zeros_like(seen.canvas.masked))
-        target = true_target if self.follows_truth else seen.target
-        seen = seen._replace(canvas=canvas, target=target)
-        decision, state = self.method.step(state, jax.lax.stop_gradient(seen))
+        seen = jax.lax.stop_gradient(seen)
+        if self.follows_truth:  # The flow reads its target from the call's predictions.
+            seen.texts.predictions.asked["target"] = true_target[:, None]
+        decision, state = super().step(state, seen)
         return decision._replace(token=truth, notes=Figures._make([*means, count])), state

@@ -11,7 +11,7 @@ from dlm_jax.checkpoints.identity import Denoiser, layers_checksum
 from dlm_jax.checkpoints.model import Model, base_sums, describe, fingerprints, load, load_as_stored
 from dlm_jax.errors import UserError
 from dlm_jax.inference.registry import flow_of
-from dlm_jax.storage import Json
+from dlm_jax.storage import Json, digest
 from dlm_jax.training import trainer
 from dlm_jax.training.denoiser.objective import Corpus
 from dlm_jax.training.flow_alignment import responses
@@ -20,11 +20,12 @@ from dlm_jax.training.flow_alignment.step import Step
 from dlm_jax.training.network import stacked
 from dlm_jax.training.prompts import PromptSet, ReadPrompts
 from dlm_jax.training.trainer import Progress
+from dlm_jax.validation import check_fields
 
 
 class AlignmentRecipe:
     def __init__(self, config: AlignmentConfig, prompt_set: ReadPrompts = PromptSet) -> None:
-        flow_of(config.flow)[1].check()
+        check_fields(flow_of(config.flow)[1])
         if config.adapter:
             raise UserError("Adapters do not stack. Merge that one with `dlm convert --adapter`.")
         self.config, self._described, bed = config, describe(config.model), config.test_bed
@@ -39,15 +40,16 @@ class AlignmentRecipe:
         self.fingerprint = self.prompts.fingerprint if self.prompts else files or "generated"
         self.left_out = self.prompts.left_out if self.prompts else []
         self.shortfalls = self.prompts.shortfalls if self.prompts else []
-        self.responses: Path | None = None
-        """A run sets this, so that alignments with one `responses_key` share their responses."""
+        self._responses: Path | None = None
 
-    @property
-    def responses_key(self) -> tuple[object, ...]:
-        """All that decides the responses which the model writes for this alignment."""
-        config, sampler = self.config, self.prompts.reference if self.prompts else None
-        seed = config.seed if sampler and sampler.temperature else None
-        return config.model, config.dtype, self.fingerprint, repr(sampler), seed
+    def share_responses(self, store: Path, weights: str) -> None:
+        """Keep the model's responses where other alignments that need the same ones find them."""
+        sampler = self.prompts.reference if self.prompts else None
+        seed = self.config.seed if sampler and sampler.temperature else None
+        settings = sampler and vars(sampler) | {"rule": None}
+        self._responses = (
+            store / f"responses-{digest(repr([weights, self.fingerprint, settings, seed]))[:12]}"
+        )
 
     def start(self, mesh: Mesh) -> Json:
         """Return the fingerprints of what is read."""
@@ -81,5 +83,5 @@ class AlignmentRecipe:
             return bed.corpus(self.config.batch_size, folder, progress)
         assert self.prompts is not None
         opener = functools.partial(load, self.config.model, self.config.dtype, mesh)
-        kept_in = self.responses or folder / "responses"
+        kept_in = self._responses or folder / "responses"
         return responses.corpus_of(self.prompts, opener, kept_in, progress)

@@ -33,8 +33,10 @@ def corpus_of(
     def finished(prompts: Sequence[TrainingPrompt], name: str) -> arrays.Arrays:
         if prompts[0].protocol.infill and not prompts[0].protocol.length:
             return _packed(list(map(true_text, prompts)), width)
-        rows = prompt_set.decode(model(), prompt_set.reference, list(map(prompt_set.row, prompts)))
-        return _packed([(r.tokens[r.live], r.commit_step[r.live] >= 0) for r in rows], width)
+        requests = [prompt_set.request(of)._replace(shows_whole_blocks=True) for of in prompts]
+        results = prompt_set.decode(model(), [(of, prompt_set.reference) for of in requests])
+        rows = [(np.array(of.tokens, np.int32), np.array(of.commit_step) >= 0) for of in results]
+        return _packed(rows, width)
 
     def collect(part: str, prompts: Sequence[TrainingPrompt]) -> Sequences:
         paths = in_shards(prompts, _SHARD_PROMPTS, folder, part, finished, progress)

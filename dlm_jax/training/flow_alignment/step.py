@@ -10,10 +10,9 @@ from jax.sharding import Mesh
 from jaxtyping import Array
 
 from dlm_jax import sharding
-from dlm_jax.models import adaptation
+from dlm_jax.models import adaptation, devices
 from dlm_jax.models.adaptation import Changes
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.fused_attention import choose_kernel
 from dlm_jax.models.network import Network, weight_specs
 from dlm_jax.models.weights import Weights, trainable_shapes
 from dlm_jax.training import update
@@ -60,7 +59,7 @@ class Step(NamedTuple):
         config, model, mesh = self
         shapes = trainable_shapes(model, weight_specs(model), mesh)
         base = jax.tree.map(lambda like: like.update(dtype=config.dtype), shapes)
-        network = Network(base, model, mesh, choose_kernel(model, mesh, config.dtype))
+        network = Network(base, model, devices.choose(mesh, model, config.dtype))
         blank = Sequences(np.zeros((1, length), np.int32), np.ones((1, length), bool))
         row = batch_of(blank, config, model, np.random.default_rng(0))
         own = functools.partial(losses, network, config)

@@ -1,6 +1,6 @@
 """Group-relative policy optimisation (Jazbec, Olausson et al. 2025, arXiv 2512.09106).
 
-The loss reads only a trace, so an update never calls the denoiser.
+The loss reads only the rollouts' notes, so an update never calls the denoiser.
 """
 
 import dataclasses
@@ -12,7 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, PyTree
 
-from dlm_jax.decoding.method import Decision, Needs, Observation, Positions, Scores
+from dlm_jax.decoding.canvas import Positions, Scores
+from dlm_jax.decoding.decision import Decision
+from dlm_jax.decoding.needs import Needs
+from dlm_jax.decoding.observation import Observation
 from dlm_jax.methods import rl_policy as actions
 from dlm_jax.methods.flow.method import FlowInput, StepSize
 from dlm_jax.methods.flow.step_size_policy import Beta, StepSizeInputs
@@ -48,28 +51,23 @@ class Move(NamedTuple):
         return self.candidates.any(-1, keepdims=True)
 
 
+@Needs()
 class Rollout(NamedTuple):
     """The policy as it is trained, with no fallback: that would commit what it did not choose.
 
-    An empty action wastes a call. A block gets a call for each mask, and what is left stays a mask.
+    An empty action wastes a call. A block gets a call for each mask, and the last commits the rest.
     """
 
     policy: Policy
-    mask_id: int
 
     def __call__(self, seen: Observation) -> Decision:
         inputs = self.policy.design.read(seen)
         ranks = actions.sample(self.policy.action, self.policy(inputs), seen)
-        chosen = ranks != actions.UNCHOSEN
-        token = jnp.where(chosen, seen.token, self.mask_id)
         move = Move.scored(self.policy, inputs, seen.masked, ranks)
-        return Decision(chosen, token, max_calls=seen.block_size, notes=move)
-
-    @property
-    def needs(self) -> Needs:
-        return self.policy.design.needs
+        return Decision(ranks != actions.UNCHOSEN, max_calls=seen.block_size, notes=move)
 
 
+@Needs()
 class Expert(NamedTuple):
     """A threshold in blocks, scored as if the policy had chosen among all the open positions."""
 
@@ -80,10 +78,6 @@ class Expert(NamedTuple):
         inputs, chosen = self.policy.design.read(seen), Threshold(self.threshold)(seen)
         ranks = jnp.where(chosen, seen.rank(seen.confidence), actions.UNCHOSEN)
         return Decision(chosen, notes=Move.scored(self.policy, inputs, seen.open, ranks))
-
-    @property
-    def needs(self) -> Needs:
-        return self.policy.design.needs
 
 
 class StepSizeRollout(NamedTuple):

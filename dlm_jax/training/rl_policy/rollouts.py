@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import operator
+from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
@@ -11,10 +11,9 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, Pos
 
 from dlm_jax import sharding
 from dlm_jax.checkpoints.model import Model
-from dlm_jax.decoding.canvas import Canvas
-from dlm_jax.decoding.loop import UNTRACED
 from dlm_jax.errors import UserError
 from dlm_jax.inference.registry import flow_of
+from dlm_jax.inference.results import Generation
 from dlm_jax.inference.sampler import Sampler
 from dlm_jax.methods.flow.step_size_policy import LearnedPace
 from dlm_jax.methods.rl_policy import RLPolicy
@@ -64,11 +63,17 @@ class Reinforcement(Section):
 
 class Rollouts:
     def __init__(
-        self, rl: Reinforcement, prompt_set: PromptSet, model: Model, policy: Policy, flow: Json
+        self,
+        rl: Reinforcement,
+        prompt_set: PromptSet,
+        model: Model,
+        policy: Policy,
+        flow: Json,
+        folder: Path,
     ) -> None:
         self._rl, self._prompt_set, self._model, self._policy = rl, prompt_set, model, policy
         self._batch_size, self._flow = prompt_set.config.batch_size, flow
-        self._traced = prompt_set.calls_to_trace(rl.traced_calls)
+        self._folder = folder
         self._since_report: list[Json] = []
 
     def objective(self, last_step: int) -> Objective:
@@ -90,26 +95,25 @@ class Rollouts:
         prompts = list(map(self._prompt, turns))
         members = rl.group + rl.experts
 
-        def decode(sampler: Sampler, first: int, count: int) -> list[list[Canvas]]:
-            rows = [
-                prompt_set.row(prompt, (step * self._batch_size + at) * members + first + member)
-                for at, prompt in enumerate(prompts)
-                for member in range(count)
-            ]
-            done = prompt_set.decode(self._model, sampler, rows, self._traced)
-            return [done[at * count : (at + 1) * count] for at in range(len(prompts))]
-
-        own = decode(rollout_sampler(prompt_set, policy, self._flow), 0, rl.group)
+        samplers = [rollout_sampler(prompt_set, policy, self._flow)] * rl.group
         if rl.experts:
             expert = grpo.Expert(policy, rl.expert_threshold)
-            steering = prompt_set.sampler(expert, block_length=rl.expert_block_length)
-            own = list(map(operator.add, own, decode(steering, rl.group, rl.experts)))
-        rows = [row for group in own for row in group]
+            samplers += [
+                prompt_set.sampler(expert, block_length=rl.expert_block_length)
+            ] * rl.experts
+        jobs = [
+            (prompt_set.request(prompt, (step * self._batch_size + at) * members + member), sampler)
+            for at, prompt in enumerate(prompts)
+            for member, sampler in enumerate(samplers)
+        ]
+        rows = prompt_set.decode(self._model, jobs, rl.traced_calls or None)
 
-        scores = prompt_set.scores(self._model, [e for e in prompts for _ in range(members)], rows)
+        scores = prompt_set.scores(
+            [prompt for prompt in prompts for _ in samplers], rows, self._folder
+        )
         calls = np.array([row.nfe for row in rows])
         budget = prompt_set.reference.budget
-        lengths = np.array([budget or (row.commit_step >= 0).sum() for row in rows])
+        lengths = np.array([budget or sum(of >= 0 for of in row.commit_step) for row in rows])
         rewards = grpo.rewards(rl.reward, rl.alpha, scores, calls, lengths)
         advantages = grpo.advantages(rewards.reshape(-1, members)).ravel()
         is_expert = np.arange(len(rows)) % members >= rl.group
@@ -137,15 +141,17 @@ class Rollouts:
             sampler = prompt_set.sampler(rule, flow=flow)
         else:
             sampler = prompt_set.sampler(RLPolicy(policy, self._rl.validation_temperature))
-        rows = prompt_set.decode(self._model, sampler, list(map(prompt_set.row, held_out)))
-        accuracy = float(prompt_set.scores(self._model, held_out, rows).mean())
+        rows = prompt_set.decode(
+            self._model, [(prompt_set.request(of), sampler) for of in held_out]
+        )
+        accuracy = float(prompt_set.scores(held_out, rows).mean())
         calls = float(np.mean([row.nfe for row in rows]))
         return {"validation_accuracy": accuracy, "validation_nfe": calls}
 
 
 def rollout_sampler(prompt_set: PromptSet, policy: Policy, flow_settings: Json) -> Sampler:
     if policy.method != "flow":
-        return prompt_set.sampler(grpo.Rollout(policy, prompt_set.model.mask_id or 0))
+        return prompt_set.sampler(grpo.Rollout(policy))
     rule, flow = flow_of(flow_settings, policy)
     assert isinstance(flow.pace, LearnedPace)
     exploring = dataclasses.replace(flow, pace=grpo.StepSizeRollout(*flow.pace))
@@ -153,14 +159,12 @@ def rollout_sampler(prompt_set: PromptSet, policy: Policy, flow_settings: Json) 
 
 
 def as_steps(
-    rows: list[Canvas], advantages: np.ndarray, is_expert: np.ndarray
+    rows: list[Generation], advantages: np.ndarray, is_expert: np.ndarray
 ) -> grpo.Steps | None:
-    """The traced calls that have a gradient, filled up to one of a few sizes."""
+    """The noted calls that have a gradient, filled up to one of a few sizes."""
     each = []
     for row, advantage, expert in zip(rows, advantages, is_expert, strict=True):
-        calls, moves = row.trace
-        own = picked(moves, calls != UNTRACED)
-        if advantage and (parts := int(own.counted.sum())):
+        if advantage and (own := row.notes) and (parts := int(own.counted.sum())):
             figures = np.float32(advantage), expert, np.float32(1 / parts / len(rows))
             each.append(grpo.Steps(own, *(np.full(len(own.action), of) for of in figures)))
     if not each:

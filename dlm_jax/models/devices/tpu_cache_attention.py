@@ -25,8 +25,8 @@ def cache_attention(
     layer: Int[Array, ""],
     counts: Int[Array, " batch"],
     interpret: bool = False,
-) -> tuple[Array, Float[Array, "batch kv_heads queries"]]:
-    """Return the attention over each row's first `counts` keys, and the log of its normaliser."""
+) -> Float[Array, "batch kv_heads queries size"]:
+    """Attend to each row's first `counts` keys."""
     batch, kv_heads, rows, size = queries.shape
     width, height = min(_KEYS_AT_ONCE, keys.shape[3]), min(rows, _SCORES_AT_ONCE // _KEYS_AT_ONCE)
     most = min(4, _SCORES_AT_ONCE // (height * width))
@@ -51,8 +51,8 @@ def cache_attention(
     call = pallas.pallas_call(
         _accumulate, shapes, grid_spec=grid, compiler_params=order, interpret=interpret
     )
-    mixed, peak, total = call(jnp.reshape(layer, 1), counts, queries, keys, values)
-    return mixed / total, (peak + jnp.log(total))[..., 0]
+    mixed, _, total = call(jnp.reshape(layer, 1), counts, queries, keys, values)
+    return jnp.asarray(mixed / total, queries.dtype)
 
 
 def _accumulate(_: Any, counts: Any, queries: Any, keys: Any, values: Any, *sums: Any) -> None:

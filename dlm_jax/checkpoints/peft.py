@@ -122,11 +122,8 @@ class PeftAdapter:
 
     def check_weights(self, checksum: str, sums: identity.Sums) -> None:
         """Only a LoRA that was trained here has recorded the layers that it belongs to."""
-        if stored_in(self.folder).get("base_layers") not in (
-            None,
-            "",
-            identity.layers_checksum(sums),
-        ):
+        recorded = stored_in(self.folder).get("base_layers")
+        if recorded and recorded != identity.layers_checksum(sums):
             raise self._misfit("its base had other weights")
 
     def fingerprint(self) -> str:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from dlm_jax import sharding
@@ -17,13 +16,12 @@ from dlm_jax.decoding.caches import NO_TAG
 from dlm_jax.decoding.canvas import GIVEN, Layout, Rows, where_rows
 from dlm_jax.decoding.decoder import Decoder
 from dlm_jax.decoding.forward import repeated
-from dlm_jax.decoding.loop import Memory, Step
+from dlm_jax.decoding.loop import Memory
 from dlm_jax.decoding.scheduler import NO_TICKET, Row, Store
 from dlm_jax.models.network import Network
 
 MAX_CALLS = 64
 """The most network calls that the devices make before they return to the host."""
-ROWS_PER_DEVICE = 16
 QUEUE_PER_SLOT = 3
 MOST_NOTE_BYTES = 2**26
 """If the notes of `MAX_CALLS` calls would take more than this, the host is visited more often."""
@@ -101,10 +99,9 @@ class Batch:
         return Launch(held, noted, int(state.calls), int(state.row_steps))
 
     def _compile_for(self, network: Network) -> tuple[Memory, Store | None]:
-        traced, memory, store = trace(
-            network, self._decoder, self.layout, self._empty, len(self.running)
-        )
-        tokens = len(self.running) // network.mesh.shape["data"] * self.layout.block_length
+        slots = len(self.running)
+        traced, memory, store = trace(network, self._decoder, self.layout, self._empty, slots)
+        tokens = slots // network.mesh.shape["data"] * self.layout.block_length
         options = network.device.compiler_options(network.config, tokens if store else 0)
         self._network, self._advance = network, traced.lower().compile(options or None)
         return memory, store
@@ -120,47 +117,29 @@ class Batch:
         return sharding.from_host(stacked, sharding.by_rows(mesh))
 
 
-def slots_for(mesh: Mesh, batch_size: int | None, rows: int) -> int:
-    most = batch_size or ROWS_PER_DEVICE * mesh.shape["data"]
-    return sharding.padded_rows(mesh, min(most, rows))
-
-
 def trace(
     network: Network, decoder: Decoder, layout: Layout, like: Row, slots: int
 ) -> tuple[jax.stages.Traced, Memory, Store | None]:
     """A batch's program, and the shapes of what it keeps. The weights may be mere shapes."""
 
-    def by_rows(arrays: PyTree, count: int, skip: int = 0) -> Any:
-        placed = sharding.by_rows(network.mesh)
-        return jax.tree.map(
-            lambda of: jax.ShapeDtypeStruct((count, *of.shape[skip:]), of.dtype, sharding=placed),
-            arrays,
-        )
+    def by_rows(row: PyTree, count: int) -> Any:
+        def stacked(field: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((count, *field.shape), field.dtype, sharding=placed)
 
-    rows, store = (by_rows(like, slots), by_rows(like, QUEUE_PER_SLOT * slots)), None
-    memory, notes = by_rows(
-        scheduler.blank_memory.eval_shape(network, decoder, layout, rows[0]), slots, 1
-    )
+        return jax.tree.map(stacked, row)
+
+    placed, store = sharding.by_rows(network.mesh), None
+    rows = by_rows(like, slots), by_rows(like, QUEUE_PER_SLOT * slots)
+    memory, notes, spare = scheduler.blank.eval_shape(network, decoder, layout, rows[0])
+    memory = jax.tree.map(lambda of: of.update(sharding=placed, weak_type=False), memory)
     if decoder.cache.stores:
-        tags = by_rows(np.zeros(decoder.cache.tag_count(layout), np.int32), slots)
-        spare = len(_spare_columns.eval_shape(network, decoder, layout, rows[0], tags))
-        store = Store(
-            network.cache_shapes(slots * decoder.sampling.views, layout.length + spare), tags
-        )
+        cache = network.cache_shapes(slots * decoder.sampling.views, layout.length + len(spare))
+        store = Store(cache, by_rows(np.zeros(decoder.cache.tag_count(layout), np.int32), slots))
     note_bytes = sum(of.size * of.dtype.itemsize for of in jax.tree.leaves(notes))
     length = int(np.clip(MOST_NOTE_BYTES // max(note_bytes, 1), 1, MAX_CALLS))
     limits = np.bool_(False), np.int32(0)
     traced = scheduler.advance.trace(network, decoder, layout, rows, memory, store, *limits, length)
     return traced, memory, store
-
-
-@jax.jit
-def _spare_columns(
-    network: Network, decoder: Decoder, layout: Layout, rows: Row, tags: Any
-) -> jax.Array:
-    """An array as long as the part of the cache that holds the windows of a row's branches."""
-    calls = scheduler.calls_for(Step(network, decoder, layout, rows.canvas, (), Memory()), tags)
-    return jnp.zeros(decoder.needs.branches * max(of.widths[-1] for of in calls if not of.rows))
 
 
 @functools.partial(jax.jit, donate_argnames="store")

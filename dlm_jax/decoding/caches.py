@@ -50,13 +50,8 @@ class CachePolicy:
 
     stores = False
 
-    def calls(
-        self, network: Network, layout: Layout, canvas: Canvas, tags: Any, block: int
-    ) -> list[Call]:
-        """The widest come first. A call for the whole batch also serves those after it.
-
-        `block` is the length of the longest block.
-        """
+    def calls(self, network: Network, layout: Layout, canvas: Canvas, tags: Any) -> list[Call]:
+        """The widest come first. A call for the whole batch also serves those after it."""
         start = jnp.zeros_like(canvas.nfe)
         processed = canvas.live.sum(-1)
         return [Call(canvas.unfinished, start, start + layout.length, (layout.length,), processed)]
@@ -81,9 +76,7 @@ class PrefixCache(CachePolicy):
     refresh_every: int = 1
     stores = True
 
-    def calls(
-        self, network: Network, layout: Layout, canvas: Canvas, tags: Any, block: int
-    ) -> list[Call]:
+    def calls(self, network: Network, layout: Layout, canvas: Canvas, tags: Any) -> list[Call]:
         shift, is_empty = int(network.config.shifted), tags[:, 0] == NO_TAG
         is_stale = canvas.unfinished & (canvas.starts_afresh | is_empty)
         number = jnp.where((canvas.nfe == 0) | is_empty, 0, tags[:, 0] + (canvas.block_step == 0))
@@ -97,10 +90,10 @@ class PrefixCache(CachePolicy):
         calls = [refresh(is_stale & is_turn, 0, 0)]
         if self.refresh_every > 1:
             calls.append(refresh(is_stale & ~is_turn, layout.block_start(layout.first_mask), shift))
-        later = self._later_call(layout, canvas, block, shift)
+        later = self._later_call(layout, canvas, shift)
         return [*calls, later._replace(due=canvas.unfinished & ~is_stale)]
 
-    def _later_call(self, layout: Layout, canvas: Canvas, block: int, shift: int) -> Call:
+    def _later_call(self, layout: Layout, canvas: Canvas, shift: int) -> Call:
         """The window shrinks block by block. Each width is compiled, so there are at most four."""
         span = layout.length - layout.block_start(layout.first_mask)
         stride = layout.block_length * -(-span // (4 * layout.block_length))
@@ -112,8 +105,8 @@ class PrefixCache(CachePolicy):
 class DualCache(PrefixCache):
     """The later calls run only the block, and also read the keys that follow it (Fast-dLLM)."""
 
-    def _later_call(self, layout: Layout, canvas: Canvas, block: int, shift: int) -> Call:
-        widths = tuple(sorted({layout.block_length, block}))
+    def _later_call(self, layout: Layout, canvas: Canvas, shift: int) -> Call:
+        widths = tuple(sorted({layout.block_length, layout.block_width}))
         return _window(canvas, canvas.block_start, canvas.block_end, widths, shift)
 
 
@@ -127,10 +120,9 @@ class AppendOnlyCache(CachePolicy):
 
     stores = True
 
-    def calls(
-        self, network: Network, layout: Layout, canvas: Canvas, tags: Any, block: int
-    ) -> list[Call]:
-        shift, own, first = int(network.config.shifted), _tags(layout, canvas), _first(canvas)
+    def calls(self, network: Network, layout: Layout, canvas: Canvas, tags: Any) -> list[Call]:
+        block, shift = layout.block_length, int(network.config.shifted)
+        own, first = _tags(layout, canvas), _first(canvas)
         start = jnp.minimum(first + _common_length(own, tags), canvas.block_start - shift)
         start = jnp.maximum(layout.block_start(start), first)
         end = canvas.block_end - shift

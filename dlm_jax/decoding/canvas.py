@@ -1,7 +1,6 @@
 """The canvas holds a batch of texts while they are decoded. A layout is its fixed shape."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import jax
@@ -91,27 +90,12 @@ class Layout:
     block_causal: BlockCausal | None = None
     max_length: int = 2**30
     """No row may grow beyond this many tokens."""
+    longest_block: int = 0
 
-    @classmethod
-    def of(
-        cls,
-        start: int,
-        response_length: int,
-        block_length: int | None,
-        has_blanks: bool,
-        block_causal: BlockCausal | None,
-        max_length: int,
-    ) -> "Layout":
-        """Without a `block_length`, all columns that may hold a mask form one block."""
-        has_blanks |= not response_length
-        if block_causal == "from_prompt" and block_length:  # See `new_row`.
-            start = round_up(start, block_length)
-            response_length = round_up(response_length + block_length - 1, block_length)
-        length, first_mask = start + response_length, 0 if has_blanks else start
-        if block_length is None:
-            return cls(start, length, first_mask, length - first_mask, first_mask, None, max_length)
-        block_length = min(block_length, length)
-        return cls(start, length, start, block_length, first_mask, block_causal, max_length)
+    @property
+    def block_width(self) -> int:
+        """The length of the longest block that a rule may choose."""
+        return max(self.block_length, self.longest_block)
 
     @property
     def span(self) -> int:
@@ -120,35 +104,6 @@ class Layout:
 
     def block_start(self, column: Any) -> Any:
         return column - (column - self.block_origin) % self.block_length
-
-
-def round_up(length: int, step: int) -> int:
-    return -(-length // step) * step
-
-
-def bucket(length: int, least_step: int = 32) -> int:
-    """Round a length up to one of four sizes per doubling, so that few shapes are compiled."""
-    return round_up(max(length, 1), max(least_step, 1 << max(length.bit_length() - 3, 0)))
-
-
-def new_row(
-    prompt: Sequence[int], length: int, mask_id: int | None, key: np.ndarray, layout: Layout
-) -> Canvas:
-    """A prompt and `length` masks. A causal model has no mask token, and gets 0 in its place.
-
-    Where blocks are counted from the prompt's first token, its whole blocks end at the layout's
-    `response_start`, and the rest of it follows. Every row then has its blocks in the same columns.
-    Further masks complete the last block.
-    """
-    start, columns = layout.response_start, np.arange(layout.length)
-    if layout.block_causal == "from_prompt":
-        start += len(prompt) % layout.block_length
-        length += -(len(prompt) + length) % layout.block_length if length else 0
-    live = (columns >= start - len(prompt)) & (columns < start + length)
-    tokens = np.full(layout.length, mask_id or 0, np.int32)
-    tokens[start - len(prompt) : start] = prompt
-    masked = live & ((tokens == mask_id) | (columns >= start))
-    return new_canvas(tokens, live, masked, key, start, layout.block_origin)
 
 
 def new_canvas(tokens: Any, live: Any, masked: Any, key: Any, start: int, origin: int) -> Canvas:

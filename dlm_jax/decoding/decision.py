@@ -14,6 +14,12 @@ if TYPE_CHECKING:
     from dlm_jax.decoding.observation import Observation
 
 _FILLED_IN: Any = None  # The default of a field that `checked` always sets.
+_ARRAYS = {
+    **dict.fromkeys(("commit", "remask"), ("bool", "seen.masked")),
+    **dict.fromkeys(("token", "held", "insert", "insert_token"), ("integral", "seen.masked")),
+    **dict.fromkeys(("finish", "hold", "end_block", "stop"), ("bool", "[batch]")),
+    "max_calls": ("integral", "seen.step"),
+}
 _ALLOWED_BY = {"remask": "revealed=True", "finish": "response=True", "held": "mixture=0"}
 _ALLOWED_BY |= {"insert": "room=n", "branches": "branches=k"}
 
@@ -103,23 +109,19 @@ def checked(answer: Decision | Positions, seen: "Observation") -> Decision:
 
 
 def _check_shapes(decision: Decision, seen: "Observation") -> None:
-    positions, rows = seen.masked.shape, seen.masked.shape[:1]
-    for names, kind, shape, described in (
-        (("commit", "remask"), "bool", positions, "booleans shaped like seen.masked"),
-        (("finish", "hold", "end_block", "stop"), "bool", rows, "booleans of the shape [batch]"),
-        (("max_calls",), "integral", (*rows, 1), "integers of the shape [batch, 1]"),
-        (
-            ("token", "held", "insert", "insert_token"),
-            "integral",
-            positions,
-            "integers shaped like seen.masked",
-        ),
-    ):
-        for name in names:
-            if (value := getattr(decision, name)) is None and name != "commit":
-                continue
-            if getattr(value, "shape", None) != shape or not jnp.isdtype(value.dtype, kind):
-                raise UserError(f"A rule must return {described} as {name}, not {value!r:.80}.")
+    shapes = {
+        "seen.masked": seen.masked.shape,
+        "seen.step": seen.step.shape,
+        "[batch]": seen.was_run.shape,
+    }
+    for name, (kind, like) in _ARRAYS.items():
+        if (value := getattr(decision, name)) is None and name != "commit":
+            continue
+        if getattr(value, "shape", None) != shapes[like] or not jnp.isdtype(value.dtype, kind):
+            what = "booleans" if kind == "bool" else "integers"
+            raise UserError(
+                f"A rule must return {what} shaped like {like} as {name}, not {value!r:.80}."
+            )
 
 
 def carried_out(decision: Decision) -> Canvas:

@@ -51,12 +51,6 @@ class Decoder(NamedTuple):
         )
         return whole
 
-    @property
-    def identity(self) -> Hashable:
-        """After `split`, this is equal for the decoders whose rows can share a batch."""
-        arrays, structure = jax.tree.flatten(self)
-        return structure, tuple(map(id, arrays))
-
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)

@@ -34,22 +34,18 @@ def forward(
     network: Network, layout: Layout, call: Call, inputs: Inputs, active: Rows, cache: Cache | None
 ) -> tuple[States, Cache | None]:
     """Return the hidden states that predict the columns, and the cache after the call."""
-    texts, (batch, count) = inputs.texts, inputs.texts.tokens.shape[:2]
-    views = [texts.tokens]
-    if inputs.views == 2:  # The second view lacks the given tokens.
-        views.append(
-            jnp.where(texts.commit_step == GIVEN, network.config.mask_id or 0, texts.tokens)
-        )
-    tokens = jnp.stack(views, axis=1).reshape(-1, layout.length)
+    texts, config = inputs.texts, network.config
+    batch, count = texts.tokens.shape[:2]
+    without_given = jnp.where(texts.commit_step == GIVEN, config.mask_id or 0, texts.tokens)
+    tokens = jnp.stack([texts.tokens, without_given][: inputs.views], 1).reshape(-1, layout.length)
     masked = jnp.stack([texts.masked] * inputs.views, axis=1).reshape(tokens.shape)
-    live, predicted, offset = repeated(
-        (texts.live[:, 0], inputs.predicted, inputs.offset), len(tokens)
-    )
+    live = repeated(texts.live[:, 0], len(tokens))
+    predicted, offset = repeated((inputs.predicted, inputs.offset), len(tokens))
     metadata = network.metadata(tokens, live)
     if layout.block_causal:
         blocks = layout.block_start(jnp.arange(layout.length))
         metadata = metadata._replace(blocks=jnp.broadcast_to(blocks, live.shape))
-    wanted = jnp.maximum(predicted - int(network.config.shifted), live.argmax(-1, keepdims=True))
+    wanted = jnp.maximum(predicted - int(config.shifted), live.argmax(-1, keepdims=True))
 
     def embed(columns: Columns) -> Hidden:
         embeddings = network.embed(take(tokens, columns))
@@ -78,14 +74,12 @@ def forward(
         columns = jnp.broadcast_to(jnp.arange(layout.length), tokens.shape)
         hidden, _ = network.forward(embed(columns), metadata, wanted)
     else:
-        state = jnp.zeros((*wanted.shape, network.config.width), network.dtype), cache
+        state = jnp.zeros((*wanted.shape, config.width), network.dtype), cache
         too_narrow = jnp.array(call.widths) < jnp.where(active, call.end - call.start, 0).max()
         for index, width in enumerate(call.widths):
             run = functools.partial(run_window, width)
             state = (
-                run(state)
-                if len(call.widths) == 1
-                else once_if(too_narrow.sum() == index, run, state)
+                once_if(too_narrow.sum() == index, run, state) if call.widths[1:] else run(state)
             )
         hidden, cache = state
     return hidden.reshape(batch, inputs.views, count, *hidden.shape[1:]), cache

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, PyTree
 
-from dlm_jax.decoding.caches import CachePolicy, Call
+from dlm_jax.decoding.caches import Call, Tags
 from dlm_jax.decoding.canvas import Canvas, Layout, Rows, Tokens, moved, where_rows
 from dlm_jax.decoding.decision import carried_out
 from dlm_jax.decoding.decoder import Decoder
@@ -54,10 +54,8 @@ class Step(NamedTuple):
     numbers: tuple[Array, ...]
     memory: Memory
 
-    def without_cache(self, active: Rows) -> tuple[Canvas, Memory, PyTree]:
-        """Make a whole step. The scheduler makes the same two halves, with any cache policy."""
-        (call,) = CachePolicy().calls(self.network, self.layout, self.canvas, None, 0)
-        return self.run_rule(self.run_network(call, active, None)[0])
+    def calls(self, tags: Tags | None) -> list[Call]:
+        return self.decoder.cache.calls(self.network, self.layout, self.canvas, tags)
 
     def blank(self) -> tuple[Memory, PyTree]:
         """What the rule remembers and notes. The layers are left out, so use only the shapes."""
@@ -99,12 +97,9 @@ class Step(NamedTuple):
         canvas, memory, outputs = jax.tree.map(lambda of: of[None], (canvas, memory, outputs))
         rule, needs, vocabulary, _, cache = self.decoder.with_numbers(numbers)
         canvases = self._replace(canvas=canvas, memory=memory or Memory())._texts(True)
-        is_valid = (
-            outputs.ran_branches[:, None] & ~canvas.starts_afresh[:, None] & ~canvases.has_moved
-        )
-        texts = Texts(
-            canvases, outputs.predictions, is_valid.at[:, 0].set(True), self.layout, needs
-        )
+        was_run = (outputs.ran_branches & ~canvas.starts_afresh)[:, None] & ~canvases.has_moved
+        was_run = was_run.at[:, 0].set(True)
+        texts = Texts(canvases, outputs.predictions, was_run, self.layout, needs)
         seen = Observation.of(texts, vocabulary, canvas, jnp.zeros(1, int), jnp.ones(1, bool))
 
         decision, state = decide(rule, memory.state if memory else first_state(rule, seen), seen)
@@ -126,14 +121,13 @@ class Step(NamedTuple):
             return own
         texts = jax.tree.map(lambda first, rest: jnp.hstack([first[:, :1], rest]), own, branches)
         lead = jnp.maximum(texts.steps - own.steps, 0)
-        by_position = {
-            name: getattr(texts, name) for name in ("tokens", "commit_step", "confidence")
-        }
         texts = own._replace(
+            tokens=texts.tokens,
+            commit_step=texts.commit_step,
+            confidence=texts.confidence,
             steps=own.steps + lead,
             block_step=own.block_step + lead,
             has_moved=texts.has_moved,
-            **by_position,
         )
         return where_rows(self.canvas.starts_afresh, own, texts)
 
@@ -150,12 +144,10 @@ class Step(NamedTuple):
         noise, no_end, held, numbers = repeated(given, batch * count)
         # A branch that is some steps ahead of its row gets the noise of that later step.
         noise = noise._replace(call=texts.steps.reshape(-1))
-        decoder = self.decoder.with_numbers([of[:, None, None] for of in numbers])
+        sampling = self.decoder.with_numbers([of[:, None, None] for of in numbers]).sampling
         hidden = hidden.swapaxes(1, 2).reshape(batch * count, views, *hidden.shape[3:])
-        prediction, is_finite = predict(
-            self.network, hidden, noise, decoder.sampling, needs, no_end, held
-        )
-        if needs.hidden or not (needs.response and decoder.cache.stores):
+        prediction, is_finite = predict(self.network, hidden, noise, sampling, needs, no_end, held)
+        if needs.hidden or not (needs.response and self.decoder.cache.stores):
             prediction.asked["hidden"] = hidden[:, 0]
         if is_block_only and needs.response:
             offsets = jnp.where(columns < canvas.block_end[:, None], columns - predicted[:, :1], -1)

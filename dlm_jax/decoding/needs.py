@@ -65,17 +65,7 @@ def needs_of(rule: object) -> Needs:
             if value == getattr(usual, name) or name == "lasting_state":
                 continue
             if (first := getattr(needs, name)) != getattr(usual, name) and name in _FOR_ONE_RULE:
-                raise UserError(
-                    f"{type(rule).__name__} cannot be combined with {_innermost(part, name)}, "
-                    f"because both use Needs({name}=...). Drop one of them."
-                )
+                both = f"{type(rule).__name__} cannot be combined with {type(part).__name__}"
+                raise UserError(f"{both}, because both use Needs({name}=...). Drop one of them.")
             needs = dataclasses.replace(needs, **{name: max(first or value, value)})
     return needs
-
-
-def _innermost(rule: object, name: str) -> str:
-    """The name of the rule that asked for a need, which may lie inside several wrappers."""
-    for inner in getattr(rule, "inner_rules", ()):
-        if getattr(needs_of(inner), name) == getattr(needs_of(rule), name):
-            return _innermost(inner, name)
-    return getattr(rule, "__name__", type(rule).__name__)

@@ -108,9 +108,8 @@ class Observation(NamedTuple):
         """
         decision = checked(decision, self)
         canvas, ran = carried_out(decision), self.texts.canvases
-        is_same = (ran.tokens == canvas.tokens[:, None]).all(-1) & (
-            ran.steps == canvas.steps[:, None]
-        )
+        is_same = (ran.tokens == canvas.tokens[:, None]).all(-1)
+        is_same &= ran.steps == canvas.steps[:, None]
         is_same &= self.texts.was_run & (decision.origin.was_run & ~canvas.starts_afresh)[:, None]
         is_same &= decision.embedding_offset is None and decision.held is None
         source = jnp.where(is_same.any(-1), is_same.argmax(-1), decision.origin.source)
@@ -121,14 +120,14 @@ class Observation(NamedTuple):
         if not self.needs.branches:
             raise UserError("A rule that reads seen.branch must set needs = Needs(branches=k).")
         source = jnp.broadcast_to(index, self.source.shape)
-        found = jax.tree.map(lambda of: _one_text(of, source), self.texts[:3:2])
-        return self.showing(found[0], source, found[1])
+        canvas = jax.tree.map(lambda of: _one_text(of, source), self.texts.canvases)
+        return self.showing(canvas, source, _one_text(self.texts.was_run, source))
 
     def with_block_length(self, length: Counts | int) -> "Observation":
         """The rows with blocks of another length. After its first call a block can only shrink."""
         if not self.needs.longest_block:
             raise UserError("A rule that chooses its blocks must set Needs(longest_block=n).")
-        widest = block_width(self.texts.layout, self.needs)
+        widest = self.texts.layout.block_width
         length = jnp.clip(length, 1, jnp.where(self.step == 0, widest, self.block_length))
         start = self.canvas.block_start
         canvas = self.canvas.with_block(start, start + length[:, 0])
@@ -272,13 +271,9 @@ class Observation(NamedTuple):
         ]
 
 
-def block_width(layout: Layout, needs: Needs) -> int:
-    return max(layout.block_length, needs.longest_block)
-
-
 def seen_columns(canvas: Canvas, layout: Layout, needs: Needs, block_only: bool = False) -> Columns:
     if block_only or not needs.response:
-        return canvas.block_start[:, None] + jnp.arange(block_width(layout, needs))
+        return canvas.block_start[:, None] + jnp.arange(layout.block_width)
     return jnp.tile(jnp.arange(layout.first_mask, layout.length), (len(canvas.tokens), 1))
 
 

@@ -18,7 +18,6 @@ from dlm_jax.decoding.canvas import Canvas, Layout, Rows, enter_block, where_row
 from dlm_jax.decoding.decoder import Decoder
 from dlm_jax.decoding.forward import once_if
 from dlm_jax.decoding.loop import Memory, Outputs, Step
-from dlm_jax.decoding.observation import block_width
 from dlm_jax.models.cache import Cache
 from dlm_jax.models.network import Network
 
@@ -83,12 +82,11 @@ def advance(
         rows_wait = state.queue.canvas.unfinished.any() | host_has_more
         is_needed = jnp.where(rows_wait, unfinished.all(), unfinished.any())
         is_needed &= (state.calls < max_calls) & ~state.running.has_diverged.any()
-        return once_if(
-            is_needed, lambda of: _one_call(network, decoder, layout, of[0]), (state, blank)
-        )
+        return once_if(is_needed, lambda before: one_call(before[0]), (state, no_notes))
 
-    _, notes = blank_memory.eval_shape(network, decoder, layout, rows[0])
-    blank = jnp.full_like(rows[0].ticket, NO_TICKET), jax.tree.map(jnp.zeros_like, notes)
+    one_call = functools.partial(_one_call, network, decoder, layout)
+    _, notes, _ = blank.eval_shape(network, decoder, layout, rows[0])
+    no_notes = jnp.full_like(rows[0].ticket, NO_TICKET), jax.tree.map(jnp.zeros_like, notes)
     start = State(*rows, memory, store, jnp.array(0), jnp.array(0))
     state, noted = jax.lax.scan(call_if_needed, start, length=length)
     # The next launch gets these back, and must find them sharded as they were.
@@ -101,15 +99,12 @@ def advance(
 
 
 @jax.jit
-def blank_memory(
-    network: Network, decoder: Decoder, layout: Layout, rows: Row
-) -> tuple[Memory, PyTree]:
-    return Step(network, decoder, layout, rows.canvas, rows.numbers, Memory()).blank()
-
-
-def calls_for(step: Step, tags: Tags | None) -> list[Call]:
-    block = block_width(step.layout, step.decoder.needs)
-    return step.decoder.cache.calls(step.network, step.layout, step.canvas, tags, block)
+def blank(network: Network, decoder: Decoder, layout: Layout, rows: Row) -> tuple[Any, ...]:
+    """For their shapes: the memory, the notes, and the cache's columns for a row's branches."""
+    step = Step(network, decoder, layout, rows.canvas, rows.numbers, Memory())
+    tags = jnp.zeros((len(rows.ticket), decoder.cache.tag_count(layout)), int)
+    widest = max(call.widths[-1] for call in step.calls(tags) if not call.rows)
+    return *step.blank(), jnp.zeros(decoder.needs.branches * widest)
 
 
 def _one_call(
@@ -118,7 +113,7 @@ def _one_call(
     running, store, shards = state.running, state.store, network.mesh.shape["data"]
     canvas = enter_block(running.canvas, layout)
     step = Step(network, decoder, layout, canvas, running.numbers, state.memory)
-    calls = calls_for(step, store and store.tags)
+    calls = step.calls(store and store.tags)
     chosen = _next_kind(calls, network)
     if store is None:
         with jax.named_scope("step"):
@@ -135,9 +130,7 @@ def _one_call(
     canvas, memory, notes = step.run_rule(outputs)
     noted = jnp.where(outputs.decides, running.ticket, NO_TICKET), notes
     processed = running.processed + outputs.processed
-    running = running._replace(
-        canvas=canvas, processed=processed, has_diverged=outputs.has_diverged
-    )
+    running = Row(canvas, running.numbers, running.ticket, processed, outputs.has_diverged)
     running, queue = sharding.on_each_shard(network.mesh, _refill)(running, state.queue)
     row_steps = jnp.array([call.rows * shards or len(running.ticket) for call in calls])[chosen]
     return State(running, queue, memory, store, state.calls + 1, state.row_steps + row_steps), noted
@@ -149,14 +142,14 @@ def _make(step: Step, kind: int, before: tuple[Any, Store], *rows: Any) -> tuple
 
     def run(rows: Any, store: Store, active: Rows) -> tuple[Outputs, Store]:
         own = Step(step.network, step.decoder, step.layout, *rows)
-        call = calls_for(own, store.tags)[kind]
+        call = own.calls(store.tags)[kind]
         with jax.named_scope("refresh" if call.rows else "step"):
             outputs, cache = own.run_network(call, active, store.cache)
         assert cache is not None
         tags = store.tags if call.tags is None else where_rows(active, call.tags, store.tags)
         return outputs, Store(cache, tags)
 
-    calls = calls_for(Step(step.network, step.decoder, step.layout, *rows), before[1].tags)
+    calls = Step(step.network, step.decoder, step.layout, *rows).calls(before[1].tags)
     if not calls[kind].rows:
         return run(rows, before[1], _served(calls, kind))
 
@@ -164,12 +157,8 @@ def _make(step: Step, kind: int, before: tuple[Any, Store], *rows: Any) -> tuple
         slots = jnp.argsort(~due)[: calls[kind].rows]
         own = _rows_at(rows, slots, len(due))
         sources = step.decoder.cache.source(step.layout, own[0], store.tags, slots)
-        return (
-            slots,
-            own,
-            _rows_at(store, jnp.where(due[slots], sources, slots), len(due)),
-            due[slots],
-        )
+        stored = _rows_at(store, jnp.where(due[slots], sources, slots), len(due))
+        return slots, own, stored, due[slots]
 
     slots, *given = on_each_shard(picked)(rows, before[1], calls[kind].due)
     return on_each_shard(_with_rows)(before, run(*given), slots)

@@ -30,10 +30,8 @@ def with_defaults(model: Description, method: str | None, given: Json) -> tuple[
 
     implied = [name for key, name in _IMPLIED_METHODS.items() if key in given]
     if "policy" in given:
-        implied, trained = (
-            [store.load_policy(given["policy"]).method],
-            store.trained_with(given["policy"]),
-        )
+        implied = [store.load_policy(given["policy"]).method]
+        trained = store.trained_with(given["policy"])
         lengths = ("length", "block_length", "budget")
         defaults = {key: of for key, of in trained["settings"].items() if key in lengths and of}
         defaults |= trained.get("flow", {})

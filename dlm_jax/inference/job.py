@@ -1,6 +1,7 @@
 """A request inside the engine, with all that is known about it until it is finished."""
 
 import dataclasses
+import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,8 +13,9 @@ from dlm_jax.decoding.canvas import Layout
 from dlm_jax.decoding.decoder import Decoder
 from dlm_jax.decoding.noise import row_key
 from dlm_jax.decoding.scheduler import Row
-from dlm_jax.inference.request import Request, Size
+from dlm_jax.inference.request import Request
 from dlm_jax.inference.sampler import Sampler
+from dlm_jax.inference.shapes import Size
 from dlm_jax.models.config import ModelConfig
 
 
@@ -41,23 +43,26 @@ class Job:
         self.size = self.request.size(self.config, self.sampler, self.decoder.needs)
 
     @property
+    def exact_size(self) -> Size:
+        """The parts of its size that a batch must have exactly. The others are 0."""
+        if self.config.position_groups:
+            return self.size
+        is_exact = self.decoder.needs.exact_width and not self.sampler.block_length
+        has_blanks = self.config.mask_id in self.request.prompt
+        return Size(self.size.prompt * (is_exact and has_blanks), self.size.response * is_exact)
+
+    @functools.cached_property
     def program(self) -> Hashable:
         """Jobs with the same program can share a batch, if it is wide enough for them."""
-        sampler, request = self.sampler, self.request
-        is_exact = self.config.position_groups or (
-            self.decoder.needs.exact_width and not sampler.block_length
-        )
-        has_blanks = self.config.mask_id in request.prompt
-        shape = has_blanks, not self.size.response, request.template is None
-        exact = (
-            (self.size if self.config.position_groups or has_blanks else self.size.response)
-            if is_exact
-            else None
-        )
-        return self.decoder.identity, sampler.block_length, sampler.block_causal, shape, exact
+        arrays, structure = jax.tree.flatten(self.decoder)
+        blocks = self.sampler.block_length, self.sampler.block_causal
+        has_blanks = self.config.mask_id in self.request.prompt
+        kind = has_blanks, bool(self.size.response), self.request.template is None
+        return structure, tuple(map(id, arrays)), blocks, kind, self.exact_size
 
     def layout(self, size: Size | None = None) -> Layout:
-        return self.request.layout(self.config, self.sampler, size or self.size)
+        layout = self.request.layout(self.config, self.sampler, size or self.size)
+        return dataclasses.replace(layout, longest_block=self.decoder.needs.longest_block)
 
     def row(self, layout: Layout) -> Row:
         canvas = self.request.row(self.seed, self.config, self.sampler, layout)

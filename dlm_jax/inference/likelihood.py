@@ -18,12 +18,11 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dlm_jax import sharding
 from dlm_jax.checkpoints.model import Model
-from dlm_jax.decoding.batch import ROWS_PER_DEVICE, slots_for
-from dlm_jax.decoding.canvas import bucket
 from dlm_jax.decoding.noise import row_key
 from dlm_jax.decoding.predict import MOST_LOGITS
 from dlm_jax.errors import NON_FINITE_LOGITS, UserError, require_integer, require_number
 from dlm_jax.inference.request import Prompt, encode
+from dlm_jax.inference.shapes import ROWS_PER_DEVICE, bucket, power_of_two, slots_for
 from dlm_jax.models.metadata import take
 from dlm_jax.models.network import Network
 
@@ -143,7 +142,7 @@ def _scored(
     """Each row's number, its hidden tokens' log-probabilities, and which were the likeliest."""
     mesh, size = model.network.mesh, 0
     while batch := list(itertools.islice(rows, batch_size or ROWS_PER_DEVICE * mesh.shape["data"])):
-        size = size or slots_for(mesh, batch_size, 1 << (len(batch) - 1).bit_length())
+        size = size or slots_for(mesh, batch_size, power_of_two(len(batch)))
         filled = itertools.islice(itertools.cycle(row for _, row in batch), size)
         stacked = _Draws(*map(np.stack, zip(*filled, strict=True)))
         placed = sharding.from_host(stacked, sharding.by_rows(mesh))

@@ -9,23 +9,17 @@ import numpy as np
 
 from dlm_jax.checkpoints.model import Model
 from dlm_jax.checkpoints.tokenizer import Chat, Tokenizer
-from dlm_jax.decoding.canvas import Canvas, Layout, bucket, new_row, round_up
+from dlm_jax.decoding.canvas import Canvas, Layout
 from dlm_jax.decoding.needs import Needs
 from dlm_jax.decoding.noise import row_key
 from dlm_jax.errors import UserError
 from dlm_jax.inference.sampler import Sampler
+from dlm_jax.inference.shapes import Size, bucket, layout_of, new_row, round_up
 from dlm_jax.methods.templates.syntax import Template
 from dlm_jax.methods.templates.tokenized import TokenizedTemplate, tokenize
 from dlm_jax.models.config import ModelConfig
 
 Prompt = str | Chat | Sequence[int] | np.ndarray | jax.Array
-
-
-class Size(NamedTuple):
-    """The columns that a prompt and its response are given."""
-
-    prompt: int
-    response: int
 
 
 class Request(NamedTuple):
@@ -62,13 +56,8 @@ class Request(NamedTuple):
         return Size(bucket(len(self.prompt)), response)
 
     def layout(self, config: ModelConfig, sampler: Sampler, size: Size) -> Layout:
-        return Layout.of(
-            *size,
-            block_length=sampler.block_length,
-            has_blanks=config.mask_id in self.prompt,
-            block_causal=sampler.block_causal,
-            max_length=config.max_length,
-        )
+        has_blanks, block_length = config.mask_id in self.prompt, sampler.block_length
+        return layout_of(size, block_length, has_blanks, sampler.block_causal, config.max_length)
 
     def row(self, seed: int, config: ModelConfig, sampler: Sampler, layout: Layout) -> Canvas:
         key, length = row_key(seed, self.id, self.sample), self.response_length(sampler)

@@ -6,12 +6,12 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from dlm_jax.decoding.caches import AppendOnlyCache, CachePolicy, DualCache, PrefixCache
-from dlm_jax.decoding.canvas import bucket
 from dlm_jax.decoding.decoder import Decoder
 from dlm_jax.decoding.needs import needs_of
 from dlm_jax.decoding.predict import TokenSampling, Vocabulary
 from dlm_jax.decoding.rule import Rule, Wrapper
 from dlm_jax.errors import UserError, require_choice, require_integer
+from dlm_jax.inference.shapes import bucket
 from dlm_jax.methods.budget import WithinBudget
 from dlm_jax.methods.call_trace import WithTrace
 from dlm_jax.methods.flow.method import Flow, WithFlow

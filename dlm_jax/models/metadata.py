@@ -49,6 +49,7 @@ def visibility(
     return visible
 
 
+@jax.jit  # The loop gathers so often that tracing each gather anew would be slow.
 def take(rows: Array, columns: Columns) -> Array:
     """Gather each row's own columns. A column out of range gives the nearest one's value."""
     inside = jnp.clip(columns, 0, rows.shape[1] - 1)
@@ -56,6 +57,7 @@ def take(rows: Array, columns: Columns) -> Array:
     return taken
 
 
+@jax.jit
 def take_flags(rows: Bool[Array, "batch length"], columns: Columns) -> Bool[Array, "batch _"]:
     """Gather each row's own columns. A column out of range gives False."""
     return take(rows, columns) & (columns >= 0) & (columns < rows.shape[1])

@@ -36,10 +36,8 @@ class Decoding(NamedTuple):
 
     @property
     def job(self) -> Job:
-        sampler, decoder = (
-            self.sampler.for_model(self.config),
-            self.sampler.decoder(self.config, self.request.template),
-        )
+        sampler = self.sampler.for_model(self.config)
+        decoder = self.sampler.decoder(self.config, self.request.template)
         return Job(0, self.request, 0, self.config, sampler, *decoder.split())
 
     @property
@@ -48,11 +46,8 @@ class Decoding(NamedTuple):
 
     def trace(self, mesh: Mesh, rows: int) -> jax.stages.Traced:
         device = devices.choose(mesh, self.config, self.dtype)
-        network, job = (
-            arrangement.abstract(Network.abstract(self.config, device, self.dtype)),
-            self.job,
-        )
-        slots = rows * mesh.shape["data"]
+        network = arrangement.abstract(Network.abstract(self.config, device, self.dtype))
+        job, slots = self.job, rows * mesh.shape["data"]
         return batch.trace(network, job.decoder, self.layout, job.row(self.layout), slots)[0]
 
     def estimate(self, data: int, model: int, rows: int) -> float:

@@ -115,10 +115,8 @@ def _read_all(config: Json, folder: Path, progress: Progress) -> list[str]:
     if "train" in config:
         recipes = {"the training": recipe_for(config)}
     else:
-        run, titles = (
-            Experiment(config),
-            {"models": "", "policies": "policy ", "adapters": "adapter "},
-        )
+        run = Experiment(config)
+        titles = {"models": "", "policies": "policy ", "adapters": "adapter "}
         recipes = {titles[section] + name: of for (section, name), of in run.recipes.items()}
         for stage in run.stages:
             what = f"{stage.point.task} ({stage.suite.protocol.name})"

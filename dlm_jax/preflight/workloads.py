@@ -11,11 +11,10 @@ from dlm_jax import storage
 from dlm_jax.checkpoints import families
 from dlm_jax.checkpoints.locate import locate
 from dlm_jax.checkpoints.model import Description
-from dlm_jax.decoding.batch import ROWS_PER_DEVICE
-from dlm_jax.decoding.canvas import bucket
 from dlm_jax.errors import UserError, require_integer
 from dlm_jax.inference.request import Request
 from dlm_jax.inference.sampler import Sampler
+from dlm_jax.inference.shapes import ROWS_PER_DEVICE, bucket
 from dlm_jax.methods.ordering.schedules import FixedCount
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.preflight.programs import Aligning, Decoding, Program, Training

@@ -132,9 +132,8 @@ class RunConfig(OwnTask):
     def as_stored(self) -> Json:
         """The config as JSON. A function or any other object appears as its name."""
         rows = [of | {"rule": name_of(of["rule"])} if "rule" in of else of for of in self.rows]
-        stored: Json = json.loads(
-            json.dumps(vars(self) | {"rows": rows}, default=name_of, sort_keys=True)
-        )
+        text = json.dumps(vars(self) | {"rows": rows}, default=name_of, sort_keys=True)
+        stored: Json = json.loads(text)
         return stored
 
     def with_seeded_trainings(self) -> Self:

@@ -13,6 +13,7 @@ from dlm_jax.runs.earlier import Earlier
 from dlm_jax.runs.experiment import Experiment
 from dlm_jax.runs.outputs import Outputs
 from dlm_jax.runs.own_trainings import train_all
+from dlm_jax.runs.stages import record_key
 from dlm_jax.runs.sweep import as_json
 from dlm_jax.runs.table import table_of
 from dlm_jax.storage import Json
@@ -77,43 +78,33 @@ def _difference(run: Experiment, must_grow: bool, folder: Path, stored: Json) ->
         return None
     try:
         then, now = RunConfig.of(stored["config"]).as_stored(), run.config.as_stored()
-        shown = (
-            store.read_records(folder, *store.read_summary(folder))
-            if (folder / "summary.json").is_file()
-            else []
-        )
+        if (folder / "summary.json").is_file() and not _shows_all_of(run, folder):
+            return "another table"
     except UserError:
         return "another run"
-    for section in ("models", "policies", "adapters"):  # Further trainings may be added.
-        now[section] = {name: of for name, of in now[section].items() if name in then[section]}
     for name, fingerprint in run.fingerprints.items():
         if name != "data" and stored["fingerprints"].get(name, fingerprint) != fingerprint:
             return f"a run with different {name}"
-
-    def summary(record: Json, protocol: str) -> str:
-        return as_json(
-            [
-                protocol,
-                *(
-                    record.get(key)
-                    for key in ("task", "method", "settings", "training_seed", "seed")
-                ),
-            ]
-        )
-
-    examples = {
-        id(of.suite): {example.id: example.fields for example in of.suite.examples}
-        for of in run.stages
-    }
-    wanted = {
-        summary(of.point.record_fields | {"seed": of.seed}, of.suite.protocol.name): examples[
-            id(of.suite)
-        ]
-        for of in run.stages
-        if not of.is_validation
-    }
-    for record in (record for own in shown for record in own.records if "finish_reason" in record):
-        fields = wanted.get(summary(record, record["protocol"]), {}).get(record["id"])
-        if fields is None or as_json(record["example"] | fields) != as_json(record["example"]):
-            return "another table"
+    for section in ("models", "policies", "adapters"):  # Further trainings may be added.
+        now[section] = {name: of for name, of in now[section].items() if name in then[section]}
     return folders.first_difference(then, now, _GROWING_KEYS)
+
+
+def _shows_all_of(run: Experiment, folder: Path) -> bool:
+    """Whether a run's table has every example that the folder's has, in each of its rows."""
+    wanted = {
+        stage.record_key: {example.id: example.fields for example in stage.suite.examples}
+        for stage in run.stages
+        if not stage.is_validation
+    }
+    measured = {as_json([of.point.method, of.point.settings]) for of in run.measurements}
+
+    def is_wanted(record: Json) -> bool:
+        if "finish_reason" not in record:
+            return as_json([record["method"], record["settings"]]) in measured
+        fields = wanted.get(record_key(record), {}).get(record["id"])
+        example = record["example"]
+        return fields is not None and as_json(example | fields) == as_json(example)
+
+    shown = store.read_records(folder, *store.read_summary(folder))
+    return all(is_wanted(record) for row in shown for record in row.records)

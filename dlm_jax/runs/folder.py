@@ -102,9 +102,8 @@ def is_unused(folder: Path) -> bool:
 
 def first_difference(then: Json, now: Json, free_keys: tuple[str, ...]) -> str | None:
     """Name the first key, apart from the free ones, in which two configs differ."""
-    old, new = (
-        dict(_flatten({k: v for k, v in of.items() if k not in free_keys})) for of in (then, now)
-    )
+    old = dict(_flatten({key: then[key] for key in then.keys() - free_keys}))
+    new = dict(_flatten({key: now[key] for key in now.keys() - free_keys}))
     for key in sorted(old.keys() | new.keys()):
         if old.get(key) != new.get(key):
             return f"{key}={old.get(key)!r:.60}, not {new.get(key)!r:.60}"

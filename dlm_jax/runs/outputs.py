@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from dlm_jax import hosts
 from dlm_jax.errors import notify
@@ -19,6 +19,9 @@ from dlm_jax.runs.stages import grown_counterpart
 from dlm_jax.storage import Json, digest
 from dlm_jax.training.trainer import Progress
 
+Place = tuple[int, int]
+"""The number of a stage, and the index of one of its examples."""
+
 
 class Outputs:
     """A stage is named by its number. Only the leader has the store, and it tells the others."""
@@ -32,6 +35,7 @@ class Outputs:
             identity.stage_key(stage, run.weights_of(stage.point), program)
             for stage, program in zip(run.stages, run.programs, strict=True)
         ]
+        self._total = sum(map(len, self._examples))
         self._done, self._has_tried_grading = 0, False
 
     def of(self, number: int) -> list[Json]:
@@ -40,45 +44,37 @@ class Outputs:
 
     def complete(self, earlier: Earlier | None) -> None:
         """A signal waits for the next pause, so that hosts stop together."""
-        stages = self._run.stages
-        # A control that copies the span sizes of another stage must wait for that stage.
-        copied = {at: grown_counterpart(stage, stages) for at, stage in enumerate(stages)}
-        groups = collections.defaultdict(list)
+        stages, groups = self._run.stages, collections.defaultdict(list)
         for number, stage in enumerate(stages):
-            groups[
-                copied[number] is not None,
-                stage.point.model,
-                stage.point.learned.get("adapter", ""),
-            ].append(number)
-
-        def missing(numbers: list[int]) -> list[tuple[int, int]]:
-            found = []
-            for number in numbers:
-                if (other := copied[number]) is not None and not missing([other]):
-                    self._resize(number, other)
-                lacking = hosts.from_leader(functools.partial(self._missing, number, earlier))
-                found += [(number, at) for at in lacking]
-            return found
-
-        total, new = sum(map(len, self._examples)), len(missing(list(range(len(stages)))))
-        self._done = total - new
-        if total:
-            notify(
-                f"Of this run's {total:,} decodes, {total - new:,} are reused and {new:,} are new."
-            )
+            # A control that copies the span sizes of another stage must wait for that stage.
+            is_control = grown_counterpart(stage, stages) is not None
+            weights = stage.point.model, stage.point.learned.get("adapter", "")
+            groups[is_control, weights].append(number)
+        new = len(self._pending(range(len(stages)), earlier))
+        self._done = reused = self._total - new
+        if self._total:
+            notify(f"Of {self._total:,} decodes, {reused:,} are reused and {new:,} are new.")
         with hosts.deferred_stop() as must_stop:
             for key in sorted(groups, key=lambda key: key[0]) if new else ():
-                if not must_stop() and (pending := missing(groups[key])):
+                if not must_stop() and (pending := self._pending(groups[key], earlier)):
                     self._decode(pending, must_stop)
+
+    def _pending(self, numbers: Iterable[int], earlier: Earlier | None) -> list[Place]:
+        found: list[Place] = []
+        for number in numbers:
+            other = grown_counterpart(self._run.stages[number], self._run.stages)
+            if other is not None and not self._pending([other], earlier):
+                self._resize(number, other)
+            lacking = hosts.from_leader(functools.partial(self._missing, number, earlier))
+            found += [(number, at) for at in lacking]
+        return found
 
     def _resize(self, number: int, other: int) -> None:
         grown = hosts.from_leader(lambda: [entry["span_sizes"] for entry in self.of(other)])
         stage = self._run.stages[number]
         rooms = [(of.template, stage.model.max_length - len(of.prompt)) for of in stage.requests]
         resized = zip(stage.requests, as_grown(rooms, grown), strict=True)  # type: ignore[arg-type]
-        self._requests[number] = [
-            request._replace(template=template) for request, template in resized
-        ]
+        self._requests[number] = [request._replace(template=own) for request, own in resized]
         self._examples[number] = self._example_keys(self._requests[number])
 
     def _missing(self, number: int, earlier: Earlier | None) -> list[int]:
@@ -86,57 +82,46 @@ class Outputs:
         stored = self.store.of(key)
         if earlier and not stored.keys() >= set(examples):
             found = earlier.entries(self._run, self._run.stages[number])
-            self.store.add(
-                key, {examples[at]: of for at, of in found if examples[at] not in stored}
-            )
+            new = {examples[at]: entry for at, entry in found if examples[at] not in stored}
+            self.store.add(key, new)
         return [at for at, example in enumerate(examples) if example not in stored]
 
-    def _decode(self, pending: list[tuple[int, int]], must_stop: Callable[[], bool]) -> None:
+    def _decode(self, pending: list[Place], must_stop: Callable[[], bool]) -> None:
         """All share one engine, so that stages which differ only in numbers fill one batch."""
-        run = self._run
-        engine = Engine(
-            run.model(run.stages[pending[0][0]].point),
-            run.config.batch_size or None,
-            expects_more=False,
-        )
-
-        @functools.cache
-        def sampler_of(number: int) -> Sampler:
-            sampler, program = run.stages[number].sampler, run.programs[number]
-            return (
-                dataclasses.replace(sampler, rule=identity.Traced(sampler.rule, program))
-                if program
-                else sampler
-            )
-
-        # Rows that differ only in how they are shown or graded have the same decodes.
-        distinct = {
-            (self.keys[number], self._examples[number][at]): (number, at)
-            for number, at in reversed(pending)
-        }
-        pending = sorted(distinct.values())
+        run, sampler_of = self._run, functools.cache(self._sampler)
+        model = run.model(run.stages[pending[0][0]].point)
+        engine = Engine(model, run.config.batch_size or None, expects_more=False)
+        places: dict[int, Place] = {}
+        known = set()  # Rows that differ only in how they are shown or graded share their decodes.
         for number, at in pending:
-            engine.add(self._requests[number][at], sampler_of(number), run.stages[number].seed)
+            if (key := (self.keys[number], self._examples[number][at])) not in known:
+                known.add(key)
+                request, seed = self._requests[number][at], run.stages[number].seed
+                places[engine.add(request, sampler_of(number), seed)] = number, at
         for finished in engine.drain():
-            self._save(finished, pending)
+            self._save(finished, places)
             if must_stop():
-                return self._save(engine.step(), pending)
+                self._save(engine.step(), places)
+                break
 
-    def _save(self, finished: Results, pending: list[tuple[int, int]]) -> None:
+    def _sampler(self, number: int) -> Sampler:
+        sampler, program = self._run.stages[number].sampler, self._run.programs[number]
+        if not program:
+            return sampler
+        return dataclasses.replace(sampler, rule=identity.Traced(sampler.rule, program))
+
+    def _save(self, finished: Results, places: dict[int, Place]) -> None:
+        stages = self._run.stages
         by_stage: dict[int, dict[int, Json]] = collections.defaultdict(dict)
         for ticket, result in finished if hosts.is_leader() else ():
-            number, at = pending[ticket]
+            number, at = places[ticket]
             if result.finish_reason != "diverged":
-                by_stage[number][at] = records.entry_of(self._run.stages[number], at, result)
+                by_stage[number][at] = records.entry_of(stages[number], at, result)
         for number, entries in by_stage.items():
-            self.store.add(
-                self.keys[number], {self._examples[number][at]: of for at, of in entries.items()}
-            )
+            keyed = {self._examples[number][at]: entry for at, entry in entries.items()}
+            self.store.add(self.keys[number], keyed)
             self._done += len(entries)
-            stage = self._run.stages[number]
-            self._progress(
-                "decoding", self._done, sum(map(len, self._examples)), stage.point.method
-            )
+            self._progress("decoding", self._done, self._total, stages[number].point.method)
         for _, result in finished:
             unless_diverged(result)
         if finished and not self._has_tried_grading:  # A faulty grader should not wait for hours.

@@ -21,14 +21,14 @@ def train_all(run: Experiment, folder: Path, earlier: Earlier | None, progress: 
     def carry_out(section: str, name: str, read: dict[str, str], *given: object) -> Path:
         recipe: Any = run.recipes[section, name]
         training = Training(recipe, read)
-        hosts.from_leader(
-            lambda: earlier.hand_over(run, section, name, training) if earlier else None
-        )
+        hosts.from_leader(lambda: earlier and earlier.hand_over(run, section, name, training))
+
+        def report(stage: str, *rest: Any) -> None:
+            progress(f"{name}: {stage}", *rest)
+
         with training.in_folder(folder / section / name, None, mesh) as place:
             run.trained_in[section, name] = place
-            result: Path = recipe.train(
-                place, lambda stage, *rest: progress(f"{name}: {stage}", *rest), *given
-            )
+            result: Path = recipe.train(place, report, *given)
         return result
 
     def weights(model: str) -> dict[str, str]:
@@ -50,13 +50,10 @@ def train_all(run: Experiment, folder: Path, earlier: Earlier | None, progress: 
         read = weights(config.model) | {"data": recipe.fingerprint}
         read |= {"adapter": known[f"adapter {config.adapter}"]} if config.adapter else {}
         read |= {"start": known[f"policy {config.start}"]} if config.start else {}
-        recipe.weights, recipe.shards = (
-            [read["model"], read.get("adapter", "")],
-            folder / "policies/shards",
-        )
-        model = functools.partial(
-            denoisers.get, config.model, mesh, learned.adapter(config.adapter)
-        )
+        recipe.weights = [read["model"], read.get("adapter", "")]
+        recipe.shards = folder / "policies/shards"
+        adapter = learned.adapter(config.adapter)
+        model = functools.partial(denoisers.get, config.model, mesh, adapter)
         learned.policies[name] = load_policy(carry_out("policies", name, read, model))
     if learned.policy_recipes:
         run.stages = [

@@ -77,9 +77,8 @@ class PoliciesAndAdapters:
     def fingerprints(self) -> dict[str, str]:
         """Hash the policies and adapters that have been read or trained."""
         read = {f"policy {name}": of for name, of in self.policies.items()}
-        for name, part in (
-            read | {f"adapter {name}": of for name, of in self.adapters.items()}
-        ).items():
+        adapters = {f"adapter {name}": of for name, of in self.adapters.items()}
+        for name, part in (read | adapters).items():
             if name not in self._fingerprints:
                 self._fingerprints[name] = part.fingerprint()
         return self._fingerprints
@@ -88,9 +87,8 @@ class PoliciesAndAdapters:
         """With the user's own data, a hub data set that is out of reach yields to a `stand_in`."""
 
         def build(config: Json) -> Recipe:
-            if not isinstance(
-                recipe := recipe_for(config, self.policy, self._prompt_set, self.adapted), kind
-            ):
+            recipe = recipe_for(config, self.policy, self._prompt_set, self.adapted)
+            if not isinstance(recipe, kind):
                 raise UserError(f"train={config['train']!r} belongs in another section. Move it.")
             return recipe
 

@@ -33,9 +33,8 @@ def entry_of(stage: Stage, index: int, result: Generation) -> Json:
     if result.spans:
         entry |= {"spans": result.spans, "span_sizes": result.span_sizes}
         entry["final_length"] = len(result.tokens) - result.prompt_length
-        if (
-            bare := tuple(without_anchor_digits(of, result, stage.tokenizer) for of in texts)
-        ) != texts:
+        bare = tuple(without_anchor_digits(text, result, stage.tokenizer) for text in texts)
+        if bare != texts:
             entry["without_anchor_digits"] = bare
     if index < KEPT_HISTORIES:
         entry["history"] = history_of(result, stage.tokenizer)

@@ -16,7 +16,7 @@ from dlm_jax.models.config import ModelConfig
 from dlm_jax.runs.config import RunConfig
 from dlm_jax.runs.denoisers import Denoisers
 from dlm_jax.runs.policies_and_adapters import PoliciesAndAdapters
-from dlm_jax.runs.sweep import SweepPoint
+from dlm_jax.runs.sweep import SweepPoint, as_json
 from dlm_jax.storage import Json
 from dlm_jax.tasks.data.source import Source
 from dlm_jax.tasks.prompting import Suite, prepare, without_test_prompts
@@ -32,6 +32,17 @@ class Stage(NamedTuple):
     seed: int
     is_validation: bool
     tokenizer: Tokenizer
+
+    @property
+    def record_key(self) -> str:
+        own = {"protocol": self.suite.protocol.name, "seed": self.seed}
+        return record_key(self.point.record_fields | own)
+
+
+def record_key(record: Json) -> str:
+    """A text that the records of one stage share with no others of their split."""
+    keys = "task", "protocol", "method", "settings", "training_seed", "seed"
+    return as_json([record.get(key) for key in keys])
 
 
 def stages_of(
@@ -56,14 +67,10 @@ def stages_of(
     @functools.cache
     def suite_of(task: str, protocol: str, split: int, model: Description) -> Suite:
         suite = prepare(config.get_task(task), protocols[task, protocol], *splits[split], model)
-        if (
-            split
-            and config.split != "validation"
-            and (config.examples or not splits[1][0].is_published)
-        ):
-            return without_test_prompts(
-                suite, suite_of(task, protocol, 0, model).prompts.tokens, "validation"
-            )
+        is_users_own = split and (config.examples or not splits[split][0].is_published)
+        if is_users_own and config.split != "validation":
+            tested = suite_of(task, protocol, 0, model).prompts.tokens
+            return without_test_prompts(suite, tested, "validation")
         return suite
 
     stages = []

@@ -67,9 +67,8 @@ class SweepPoint(NamedTuple):
     @property
     def label(self) -> str:
         """Its method and settings, as one text to group records by."""
-        return (
-            f"{self.method} ({describe_settings(self.settings)})" if self.settings else self.method
-        )
+        described = describe_settings(self.settings)
+        return f"{self.method} ({described})" if described else self.method
 
     @property
     def learned(self) -> Json:
@@ -138,12 +137,34 @@ def as_json(settings: Any) -> str:
 
 
 def _expand(config: RunConfig, row: Json, config_of: ConfigOf | None) -> Iterator[SweepPoint]:
+    sweeps = _sweeps_of(config, row)
+    published, speed = _published_in(row)
+    if not (task := row.get("task", config.task)):
+        raise UserError("The config needs a value for task.")
+    protocol = get_task(task).protocol(config.protocol or row.get("protocol"))
+    if not isinstance(changes := row.get("protocol_changes", {}), Mapping):
+        raise UserError(f"protocol_changes maps a protocol's fields to values, not {changes!r}.")
+    first_seed = min(training_seeds_of(row), default=None)
+    for values in itertools.product(*sweeps.values()):
+        chosen = {key: of for key, of in zip(sweeps, values, strict=True) if of is not None}
+        length = {"length": chosen["length"]} if "length" in chosen else {}
+        model = str(chosen.get("model", config.model))
+        seeded = seeded_name(model, first_seed) if model in config.models else model
+        own = protocol.for_model(config_of(seeded)) if config_of else protocol
+        own = own.changed({**config.protocol_changes, **changes, **length})
+        if own.block_length and "block_length" in sweeps and "block_length" not in chosen:
+            own = own.changed({"block_length": 0})
+        point = SweepPoint(row["method"], chosen, None, task, own, model, published, speed)
+        yield point if row.get("rule") is None else _with_rule(point, row)
+
+
+def _sweeps_of(config: RunConfig, row: Json) -> dict[str, tuple[Any, ...]]:
+    """Map each setting that reaches the row to its values."""
     rule, fields = row.get("rule"), _fields_of(row)
-    if own_rules.is_class(rule) and (
-        shared := sorted({*fields} & (row | config.settings).keys() & {*_OF_ANY_ROW, *_ROW_KEYS})
-    ):
+    given = fields.keys() & (row | config.settings).keys()
+    if own_rules.is_class(rule) and (shared := given & {*_OF_ANY_ROW, *_ROW_KEYS}):
         raise UserError(
-            f"{shared[0]} is a field of {name_of(rule)}, and a setting of the run too, so it "
+            f"{min(shared)} is a field of {name_of(rule)}, and a setting of the run too, so it "
             "could mean either. Rename the field, or give an instance as the rule."
         )
     # An instance keeps its fields unless its own row sets them.
@@ -157,41 +178,27 @@ def _expand(config: RunConfig, row: Json, config_of: ConfigOf | None) -> Iterato
         require_choice(f"setting of {row['method']}", key, _settings_of(row))
         if not values:
             raise UserError(f"{row['method']} has no {key} to sweep. Give at least one value.")
+    return sweeps
+
+
+def _published_in(row: Json) -> tuple[dict[str, float], float | None]:
     if not isinstance(published := row.get("published", {}), Mapping):
         raise UserError(f"published maps a column's title to a percentage, not {published!r}.")
     for title, figure in published.items():
         require_number(f"published[{title!r}]", figure, most=100)
     if (speed := row.get("published_speed")) is not None:
         require_number("published_speed", speed)
-    if not (task := row.get("task", config.task)):
-        raise UserError("The config needs a value for task.")
-    protocol = get_task(task).protocol(config.protocol or row.get("protocol"))
-    if not isinstance(changes := row.get("protocol_changes", {}), Mapping):
-        raise UserError(f"protocol_changes maps a protocol's fields to values, not {changes!r}.")
-    for values in itertools.product(*sweeps.values()):
-        chosen = {key: of for key, of in zip(sweeps, values, strict=True) if of is not None}
-        length = {"length": chosen["length"]} if "length" in chosen else {}
-        model = str(chosen.get("model", config.model))
-        seeded = (
-            seeded_name(model, next(iter(training_seeds_of(row)), None))
-            if model in config.models
-            else model
-        )
-        own = protocol.for_model(config_of(seeded)) if config_of else protocol
-        own = own.changed({**config.protocol_changes, **changes, **length})
-        if own.block_length and "block_length" in sweeps and "block_length" not in chosen:
-            own = own.changed({"block_length": 0})
-        point = SweepPoint(row["method"], chosen, None, task, own, model, dict(published), speed)
-        if rule is not None:
-            given = {
-                key: of for key, of in chosen.items() if key in fields and key not in _OF_ANY_ROW
-            }
-            named = {key: name_of(of) for key, of in given.items() if not own_rules.is_plain(of)}
-            objects = (id(rule), *(id(given[key]) for key in named))
-            point = point._replace(
-                rule=own_rules.built(rule, given), settings=chosen | named, objects=objects
-            )
-        yield point
+    return dict(published), speed
+
+
+def _with_rule(point: SweepPoint, row: Json) -> SweepPoint:
+    """Build the user's rule from the point's settings, which then only name its objects."""
+    fields = _fields_of(row).keys() - _OF_ANY_ROW
+    given = {key: value for key, value in point.settings.items() if key in fields}
+    named = {key: name_of(value) for key, value in given.items() if not own_rules.is_plain(value)}
+    objects = (id(row["rule"]), *(id(given[key]) for key in named))
+    rule = own_rules.built(row["rule"], given)
+    return point._replace(rule=rule, settings=point.settings | named, objects=objects)
 
 
 def _under_training_seeds(config: RunConfig, row: Json, point: SweepPoint) -> list[SweepPoint]:

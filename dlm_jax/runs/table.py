@@ -12,6 +12,7 @@ from dlm_jax.inference.sampler import ON_CAUSAL_MODELS
 from dlm_jax.runs import measurements, records, summary, timing
 from dlm_jax.runs.experiment import Experiment
 from dlm_jax.runs.outputs import Outputs
+from dlm_jax.runs.stages import Stage
 from dlm_jax.runs.store import Scored
 from dlm_jax.runs.sweep import SweepPoint
 from dlm_jax.storage import Json, digest
@@ -20,13 +21,11 @@ from dlm_jax.tasks.registry import get_task
 
 def table_of(run: Experiment, outputs: Outputs) -> list[Scored]:
     """Every host takes part in what needs a model. Only the leader gets the rows."""
-    tested, validation = (collections.defaultdict[str, list[Json]](list) for _ in range(2))
-    seconds, overheads = collections.defaultdict[str, float](float), dict[str, float]()
-    flows = [
-        at
-        for at, of in enumerate(run.stages)
-        if of.sampler.flow and not (of.is_validation or of.model.causal)
-    ]
+    tested = collections.defaultdict[str, list[Json]](list)
+    validation = collections.defaultdict[str, list[Json]](list)
+    seconds = collections.defaultdict[str, float](float)
+    overheads: dict[str, float] = {}
+    flows = [number for number, stage in enumerate(run.stages) if _shows_progress(stage)]
     for number, stage in enumerate(run.stages):
         own = hosts.together(functools.partial(_graded, run, outputs, number))
         (validation if stage.is_validation else tested)[stage.point.key] += own
@@ -34,12 +33,10 @@ def table_of(run: Experiment, outputs: Outputs) -> list[Scored]:
             seconds[stage.point.key] += sum(entry["seconds"] for entry in outputs.of(number))
         if get_task(stage.point.task).needs_judge:
             _add_perplexity(run, outputs, own)
-        if [number] == flows[-1:]:
+        if flows and number == flows[-1]:
             _add_progress(run, outputs, number, own)
-        if run.config.break_even and (program := timing.policy_program(stage.point)) not in {
-            "",
-            *overheads,
-        }:
+        program = timing.policy_program(stage.point)
+        if run.config.break_even and program and program not in overheads:
             overheads[program] = _overhead(run, outputs, number)
     for measurement in run.measurements:
         found = _measured(run, outputs, measurement)
@@ -49,14 +46,15 @@ def table_of(run: Experiment, outputs: Outputs) -> list[Scored]:
     pooled = collections.defaultdict(list)
     for point in run.points if hosts.is_leader() else ():
         pooled[point.key].append(point)
-    return [
-        Scored(
-            _row(run, points, tested[key], validation[key], seconds[key], overheads),
-            tested[key],
-            validation[key],
-        )
-        for key, points in pooled.items()
-    ]
+    table = []
+    for key, points in pooled.items():
+        row = _row(run, points, tested[key], validation[key], seconds[key], overheads)
+        table.append(Scored(row, tested[key], validation[key]))
+    return table
+
+
+def _shows_progress(stage: Stage) -> bool:
+    return bool(stage.sampler.flow) and not (stage.is_validation or stage.model.causal)
 
 
 def _graded(run: Experiment, outputs: Outputs, number: int) -> list[Json]:
@@ -79,9 +77,8 @@ def _add_perplexity(run: Experiment, outputs: Outputs, own: list[Json]) -> None:
         return {"measures": measurements.perplexities(texts, model, run.config.batch_size or None)}
 
     weights = run.fingerprints[WEIGHTS_OF + run.denoisers.role(name)]
-    for record, measures in zip(
-        own, outputs.once(json.dumps([weights, texts]), judge)["measures"], strict=False
-    ):
+    judged = outputs.once(json.dumps([weights, texts]), judge)
+    for record, measures in zip(own, judged["measures"], strict=False):
         record["measures"] = measures
 
 
@@ -111,18 +108,11 @@ def _measured(run: Experiment, outputs: Outputs, measurement: measurements.Measu
 
     def measure() -> Json:
         model, began = run.model(point), time.perf_counter()
-        return {
-            "records": list(measurement.records(model, seed)),
-            "seconds": time.perf_counter() - began,
-        }
+        found = list(measurement.records(model, seed))
+        return {"records": found, "seconds": time.perf_counter() - began}
 
-    content = [
-        run.weights_of(point),
-        point.key,
-        point.record_fields,
-        seed,
-        digest(measurement.tokens.tobytes()),
-    ]
+    tokens = digest(measurement.tokens.tobytes())
+    content = [run.weights_of(point), point.key, point.record_fields, seed, tokens]
     return outputs.once(json.dumps(content), measure)
 
 

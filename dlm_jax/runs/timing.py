@@ -5,8 +5,8 @@ import statistics
 from typing import Any
 
 from dlm_jax.checkpoints.model import Model
-from dlm_jax.decoding.batch import slots_for
 from dlm_jax.inference.engine import Engine
+from dlm_jax.inference.shapes import slots_for
 from dlm_jax.methods.ordering.schedules import FixedCount
 from dlm_jax.runs.stages import Stage
 from dlm_jax.runs.sweep import SweepPoint

@@ -42,11 +42,8 @@ class Training(NamedTuple):
         for name, fingerprint in self.fingerprints.items():
             # A hub's new commit may change no weight. The first release did not hash all weights.
             is_compared = name in stored["fingerprints"] or not name.startswith(WEIGHTS_OF)
-            if (
-                is_compared
-                and not name.startswith(REVISION_OF)
-                and stored["fingerprints"].get(name) != fingerprint
-            ):
+            is_compared &= not name.startswith(REVISION_OF)
+            if is_compared and stored["fingerprints"].get(name) != fingerprint:
                 given = stored["config"].get(name.removeprefix(WEIGHTS_OF))
                 return f"a run with different {name}" + (f" ({given!r})" if given else "")
         if self.recipe.prompts and not self.recipe.prompts.has_same_rewards(folder):
@@ -91,9 +88,7 @@ def _as_begun(config: Json, candidates: list[Path]) -> Recipe:
             return Training(recipe, known).difference(folder, stored)
 
         used = [folder for folder in candidates if not folders.is_unused(folder)]
-        return bool(
-            hosts.from_leader(lambda: any(not folders.obstacle(of, difference) for of in used))
-        )
+        return hosts.from_leader(lambda: any(not folders.obstacle(of, difference) for of in used))
 
     recipe = hosts.together(lambda: recipe_for(config))
 

@@ -85,7 +85,7 @@ def prompts(examples: list[Example], model: Description) -> Prompts:
 
 def sound(fields: Json, text: str) -> Grade:
     """The score is the share of observations that agree with the text's own latents."""
-    problem, bits = Problem(**fields), "".join(text.split())
+    problem, bits = Problem(*(fields[name] for name in Problem._fields)), "".join(text.split())
     if len(bits) != sum(problem) or not set(bits) <= set("01"):
         return Grade(False, None, 0.0)
     latents, observations = np.split(np.array([list(map(int, bits))]), [problem.latents], axis=1)

@@ -41,9 +41,8 @@ def name_of(value: Any) -> str:
 
 def _check(function: Any, info: pydantic.ValidationInfo) -> Any:
     """A stored config holds a function's name, which cannot be run."""
-    if function is None or (
-        isinstance(function, str) and re.fullmatch(r".+(\(\)|@\w{12})", function)
-    ):
+    is_name = isinstance(function, str) and re.fullmatch(r".+(\(\)|@\w{12})", function)
+    if function is None or is_name:
         return function
     names = _PARAMETERS[str(info.field_name)]
     try:

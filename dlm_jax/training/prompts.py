@@ -14,14 +14,14 @@ from pydantic import NonNegativeInt, PositiveInt
 from dlm_jax import hosts, storage
 from dlm_jax.checkpoints import arrays
 from dlm_jax.checkpoints.model import Description, Model
-from dlm_jax.decoding.canvas import bucket
 from dlm_jax.decoding.rule import Rule
 from dlm_jax.errors import UserError, require_choice
 from dlm_jax.inference.engine import Engine
 from dlm_jax.inference.generation import in_order
-from dlm_jax.inference.request import Request, Size
+from dlm_jax.inference.request import Request
 from dlm_jax.inference.results import Generation
 from dlm_jax.inference.sampler import LOOP_SETTINGS, Sampler
+from dlm_jax.inference.shapes import Size, bucket
 from dlm_jax.methods.ordering.schedules import FixedCount
 from dlm_jax.storage import Json, digest
 from dlm_jax.tasks.code import sandbox
@@ -222,10 +222,8 @@ class PromptSet:
 
     def require_apart_from(self, tested: Sequence[list[int]]) -> None:
         """Refuse training prompts that mostly are test prompts, or that hold most of those."""
-        own, known = (
-            {tuple(of.tokens) for of in self.training + self.held_out},
-            set(map(tuple, tested)),
-        )
+        own = {tuple(prompt.tokens) for prompt in self.training + self.held_out}
+        known = set(map(tuple, tested))
         if len(known) > 1 and 2 * len(own & known) > min(len(own), len(known)):
             raise UserError(
                 f"{len(own & known)} training examples are test examples too. Give each split its "

@@ -1,5 +1,6 @@
 import math
 
+import jax.numpy as jnp
 import pytest
 
 import dlm_jax
@@ -18,6 +19,20 @@ def test_a_stream_shows_the_text_after_each_call():
         ("░aa", 2, [1], False),
         ("aaa", 3, [], True),
     ]
+
+
+def test_a_stream_holds_back_a_character_until_all_its_bytes_are_written(model):
+    own = model("llada")
+    tokens = jnp.array(own.tokenizer.encode("你好😀", add_special_tokens=False))
+
+    def dictate(seen):
+        first = seen.best(-seen.position, 1)
+        return dlm_jax.Decision(first, token=tokens[seen.response_position % len(tokens)])
+
+    partials = dlm_jax.stream(own, ["b"], Sampler(dictate, length=len(tokens)))
+
+    shown = [partial.text.rstrip("░") for partial in partials]
+    assert len(shown) == 10 and list(dict.fromkeys(shown)) == ["", "你", "你好", "你好😀"]
 
 
 def test_a_trace_holds_every_calls_confidences_and_choices():

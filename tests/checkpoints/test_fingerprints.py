@@ -148,12 +148,12 @@ def test_a_policy_takes_a_model_with_lora_for_its_base(source, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_is_not_resumed_with_transposed_weights(dlm, source, tmp_path):
+def test_a_run_is_decoded_again_with_transposed_weights(dlm, source, tmp_path):
     (tmp_path / "rows.jsonl").write_text('{"question": "Why?", "answer": "So."}')
     keys = (f"model={source}", "task=custom", "data=rows.jsonl", "mesh=(1,1)", "settings.length=4")
     command = ("run", "benchmark", "--out", "out", *(f"--config.{key}" for key in keys))
 
-    assert dlm(*command)[0] == dlm(*command)[0] == 0
+    assert dlm(*command)[0] == 0
+    assert "1 are reused" in dlm(*command)[2]
     transposed(source)
-    status, _, error = dlm(*command)
-    assert status and "different weights of model" in error
+    assert "0 are reused" in dlm(*command)[2]

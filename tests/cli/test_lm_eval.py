@@ -99,3 +99,13 @@ def test_a_request_gets_one_start_token_and_no_blank(harness, checkpoint, tmp_pa
 
     assert model.tok_encode("a")[0] == chat[0] == tiny.START != chat[1]
     assert tiny.EOT in chat and tiny.MASK not in chat
+
+
+def test_a_model_is_decoded_by_its_own_method_unless_another_is_named(harness, checkpoint):
+    def calls(**settings):
+        model = harness(str(checkpoint("sdar")), dtype="float32", **settings)
+        written(model, "Hello", max_gen_toks=16)
+        return model.get_model_info()["nfe"]["task"]["total"]
+
+    own = calls(method="quota_threshold", threshold=0.85, block_length=4)
+    assert calls() == own != calls(method="confidence")

@@ -7,13 +7,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dlm_jax import Engine, FixedSteps, Model, Sampler, Threshold, UserError, generate, sharding
+from dlm_jax import Engine, FixedSteps, Sampler, Threshold, UserError, generate, sharding
 from dlm_jax.decoding import predict, scheduler
-from dlm_jax.inference import engine as engines
 from dlm_jax.inference.generation import in_order
 from dlm_jax.inference.job import Job
+from dlm_jax.inference.request import Request
+from dlm_jax.inference.running import next_batch
 from dlm_jax.models.devices import Device
 from dlm_jax.models.network import Network, flops_per_token
+from dlm_jax.preflight.programs import Decoding
 from tests.support import programs, stubs
 from tests.support.engine import engine_for
 from tests.support.stubs import A, B, sure
@@ -103,23 +105,25 @@ def test_a_block_predicted_in_slices_gives_the_same_decode(model, monkeypatch):
         scheduler.advance.clear_cache()
 
 
-def batches(monkeypatch, shape, lengths, response):
-    """The layout, the slots and the prompts of each batch, with nothing compiled."""
-    found, mesh = [], sharding.make_mesh((1, 1))
-    monkeypatch.setattr(engines, "Batch", lambda *given: found.append((given[2], given[4])))
-    model = Model(shape, Network.abstract(SHAPES[shape], Device(mesh), "float32"), UNEVEN.tokenizer)
+def batches(shape, lengths, response):
+    """The layout, the slots and the prompts' lengths of each batch."""
+    config, found = SHAPES[shape], []
+    network = Network.abstract(config, Device(sharding.make_mesh((1, 1))), "float32")
     sampler = Sampler(Threshold(), length=response, block_length=32)
-    engine = engine_for(model, [[1] * int(length) for length in lengths], sampler)
-    while any(engine._queues.values()):
-        engine._start_batch()
-        found[-1] += ([len(job.request.prompt) for job in engine._jobs.values()],)
+    waiting = [
+        Decoding(config, "float32", sampler, Request(0, [1] * int(of))).job for of in lengths
+    ]
+    while waiting:
+        jobs, size, slots = next_batch(network, waiting, None, expects_more=False)
+        found.append((jobs[0].layout(size), slots, [len(job.request.prompt) for job in jobs]))
+        waiting = [job for job in waiting if id(job) not in map(id, jobs)]
     return found
 
 
 @pytest.mark.parametrize("space", [np.linspace, np.geomspace])
-def test_forty_lengths_take_five_shapes_and_little_padding_at_full_size(monkeypatch, space):
+def test_forty_lengths_take_five_shapes_and_little_padding_at_full_size(space):
     lengths = space(15, 1510, 40).astype(int)
-    found = batches(monkeypatch, "llada-8b", lengths, 256)
+    found = batches("llada-8b", lengths, 256)
 
     def work(length):
         return length * flops_per_token(SHAPES["llada-8b"], length)
@@ -131,8 +135,8 @@ def test_forty_lengths_take_five_shapes_and_little_padding_at_full_size(monkeypa
     assert sum(work(length + 256) for length in lengths) > 0.8 * padded
 
 
-def test_prompts_of_many_lengths_keep_their_shapes_when_the_response_is_shorter(monkeypatch):
-    shapes = [batches(monkeypatch, "tiny", np.geomspace(15, 1510, 40), of) for of in (64, 56, 40)]
+def test_prompts_of_many_lengths_keep_their_shapes_when_the_response_is_shorter():
+    shapes = [batches("tiny", np.geomspace(15, 1510, 40), of) for of in (64, 56, 40)]
     assert shapes[0] == shapes[1] == shapes[2] and len(shapes[0]) == 3
 
 

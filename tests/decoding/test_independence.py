@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dlm_jax import Sampler, Threshold, Vanilla, generate, scores
-from dlm_jax.decoding import canvas
-from dlm_jax.inference.request import Request, Size
+from dlm_jax.inference.request import Request
+from dlm_jax.inference.shapes import Size, bucket
 
 RNG = np.random.RandomState(2)
 PROMPTS = [RNG.randint(256, size=length).tolist() for length in (3, 17, 30, 9, 24)]
@@ -64,5 +64,5 @@ def test_seed_id_and_sample_each_change_the_noise(model):
 
 def test_buckets_are_few_and_waste_little():
     lengths = range(128, 4097)
-    assert len({canvas.bucket(length) for length in lengths}) == 21
-    assert all(length <= canvas.bucket(length) <= 1.25 * length for length in lengths)
+    assert len({bucket(length) for length in lengths}) == 21
+    assert all(length <= bucket(length) <= 1.25 * length for length in lengths)

@@ -4,12 +4,13 @@ import dataclasses
 import functools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import dlm_jax
 from dlm_jax import PlannedCounts, Sampler, Threshold
-from tests.support import passes, plain
+from tests.support import passes, plain, stubs
 from tests.support.tiny import EOS, MASK
 
 RNG = np.random.RandomState(5)
@@ -153,3 +154,16 @@ def test_a_causal_model_runs_each_token_once_also_across_anchors(model):
 def test_anchors_after_a_span_are_refused_on_a_block_causal_model(model):
     with pytest.raises(dlm_jax.UserError, match="cannot see the anchors"):
         dlm_jax.generate(model("sdar"), ["Hi"], Sampler(Threshold(), length=0), template="{2}:{2}")
+
+
+def test_an_end_token_that_may_still_be_edited_stops_nothing():
+    def changes_its_mind(table, tokens, metadata):
+        """It ends at once, until it sees that end token. From then on it predicts "b"."""
+        has_begun = ((tokens == stubs.EOS) | (tokens == stubs.B)).any(-1)[:, None, None]
+        return jnp.where(has_begun, table[-1], table[jnp.minimum(metadata.positions, 2)])
+
+    unsure = {"a": 0.4, "b": 0.3, "c": 0.3}
+    model = stubs.stub(unsure, {"$": 1.0}, unsure, {"b": 1.0}, logits_of=changes_its_mind)
+    sampler = dlm_jax.Sampler(dlm_jax.TokenEditing(0.9, 0.9), length=3, stop_at_end=True)
+
+    assert dlm_jax.generate(model, ["c"], sampler)[0].text == "bbb"

@@ -162,4 +162,4 @@ def test_alignments_share_the_models_responses_only_if_they_decode_alike(dlm):
     status, _, error = dlm("run", "mine.py", "--out", "out")
     assert status == 0, error
     assert len(list(Path("out").glob("adapters/*/adapter"))) == 3
-    assert {of.parent.name for of in Path("out").glob("adapters/*/responses")} == {"flow", "other"}
+    assert len(list(Path("out/adapters/shards").iterdir())) == 2

@@ -76,7 +76,9 @@ def test_a_run_trains_the_models_that_its_rows_name_and_resumes(name, tmp_path, 
 @pytest.mark.parametrize("name", ["sudoku_6x6", "zebra_3x3"])
 def test_the_causal_rivals_are_as_large_and_train_at_least_as_long(name):
     config = RunConfig.of(config_files.load(config_files.find(name), {}))
-    points_of(config, (models := Denoisers(config)).config_of)
+    models = Denoisers(config)
+    for point in points_of(config):
+        models.config_of(point.model)
     names = "mdm", "arm_ordered", "arm_unordered"
     own, *rivals = (models.training_cost(f"{of}_seed2") for of in names)
     assert len(models.recipes) == 9

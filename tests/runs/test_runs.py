@@ -155,8 +155,13 @@ def test_the_documented_extension_runs_as_written(dlm):
     command = re.search(r"```sh\ndlm (.*)\n", page)[1].split()
 
     assert dlm(*command, "--config.mesh=(1,1)")[0] == 0
-    careful, hasty, documented, built_in, _ = rows("runs/near_best")
-    assert (documented["nfe"], documented["accuracy"]) == (built_in["nfe"], built_in["accuracy"])
+    careful, hasty, *pairs, two, eight = rows("runs/near_best")
+    for documented, built_in in (pairs[:2], pairs[2:]):
+        assert (documented["nfe"], documented["accuracy"]) == (
+            built_in["nfe"],
+            built_in["accuracy"],
+        )
+    assert two["nfe"] > 25 > eight["nfe"]  # A puzzle has over 50 blanks.
     assert (careful["method"], careful["settings"]) == ("near_best", {"factor": 3.0})
     assert careful["nfe"] > hasty["nfe"]
     assert careful["accuracy"] > 0.5

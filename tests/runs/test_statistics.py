@@ -116,3 +116,15 @@ def test_under_a_budget_the_rival_is_the_best_threshold_on_validation_data_with_
         (rows.index(of.row), rows.index(of.rival)) for of in comparisons.tuned_for_budgets(rows)
     ]
     assert found == [(1, 2), (2, 2), (4, 2), (3, 3)]
+
+
+@pytest.mark.parametrize("hits", [0, 30, 32])
+def test_a_measure_that_is_a_share_has_wilsons_interval(hits):
+    records = [
+        {"id": at, "correct": True, "answer": "", "nfe": 1, "level": None, "answer_tokens": 1}
+        | {"measures": {"tidy": float(at < hits)}}
+        for at in range(32)
+    ]
+    found = summary.summarise(records, 1.0, ())["metrics"]["tidy_interval"]
+    expected = scipy.stats.binomtest(hits, 32).proportion_ci(method="wilson")
+    assert found == pytest.approx(list(expected), abs=1e-4)

@@ -124,6 +124,17 @@ def test_a_cached_hub_data_set_is_read_through_a_mapping_of_its_fields(tmp_path,
         read("hf://datasets/me/other")
 
 
+def test_a_hub_data_set_that_holds_a_split_in_two_formats_is_read_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    folder = tmp_path / "datasets--me--sums" / "snapshots" / ("a" * 40)
+    (folder / "data").mkdir(parents=True)
+    (folder / "test.jsonl").write_text(JSONL)
+    table = pyarrow.Table.from_pylist(ROWS)
+    pyarrow.parquet.write_table(table, folder / "data/test-00000-of-00001-5973903632b82d40.parquet")
+
+    assert asked(examples(f"hf://datasets/me/sums@{'a' * 40}", task="custom")) == ROWS
+
+
 def test_a_published_file_is_fetched_once_and_only_if_it_is_the_pinned_one(tmp_path, monkeypatch):
     monkeypatch.setenv("DLM_JAX_DATA", str(tmp_path / "cache"))
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)

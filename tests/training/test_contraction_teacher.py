@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dlm_jax import FixedCount, PerRequest, Sampler
-from dlm_jax.inference import engine
+from dlm_jax.inference import running
 from dlm_jax.inference.request import Request
 from dlm_jax.policies.design import Design
 from dlm_jax.tasks.protocol import Protocol
@@ -14,6 +14,7 @@ from dlm_jax.tasks.task import Example
 from dlm_jax.training.contraction import objective, trajectories
 from dlm_jax.training.contraction.labels import Reference
 from dlm_jax.training.prompts import PromptConfig, PromptSet, TrainingPrompt
+from dlm_jax.training.registry import recipe_for
 from tests.support import stubs
 from tests.support.policies import inputs, shaken, untrained
 from tests.support.trainings import config_of
@@ -87,10 +88,10 @@ def test_a_batch_is_as_wide_as_its_own_prompts_and_decodes_the_same(model, monke
     jobs, widths, batch = (
         [(practice.request(of), practice.reference) for of in exercises],
         [],
-        engine.Batch,
+        running.Batch,
     )
     monkeypatch.setattr(
-        engine, "Batch", lambda *given: widths.append(given[2].response_start) or batch(*given)
+        running, "Batch", lambda *given: widths.append(given[2].response_start) or batch(*given)
     )
 
     alone = practice.decode(model("dream"), jobs[:2])
@@ -157,3 +158,9 @@ def test_unlabelled_positions_and_padded_states_add_nothing_to_the_loss():
         np.testing.assert_array_equal, measure(read, labels), measure(junk, labels ^ ~candidates)
     )
     assert measure(read, labels)[0] != measure(read, ~labels)[0]
+
+
+def test_the_default_label_is_stable():
+    config = {"train": "contraction", "model": "arithmetic_llada", "task": "arithmetic"}
+    config |= {"prompts": 12, "batch_size": 2, "optimizer": {"learning_rate": 0.1}}
+    assert recipe_for(config).config.teacher.labels == "stable"

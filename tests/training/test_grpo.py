@@ -140,7 +140,7 @@ def test_training_learns_to_keep_two_dependent_positions_apart():
     model, policy, optimizer = (
         stubs.stub(*guesses, logits_of=twins),
         untrained(log_odds=True),
-        optax.adam(0.007),  # At three times this, rounding decides whether it learns.
+        optax.adam(0.003),  # At over twice this, some seeds settle on a worse policy.
     )
     state, history = optimizer.init(policy.parameters), []
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlm_jax.checkpoints.tokenizer import Tokenizer
-from dlm_jax.decoding.canvas import GIVEN, MASKED, Canvas, round_up
+from dlm_jax.decoding.canvas import GIVEN, MASKED, Canvas
 from dlm_jax.errors import UserError
 from dlm_jax.methods.templates.growth import Spans
 from dlm_jax.methods.templates.syntax import Template
@@ -34,16 +34,13 @@ class TokenizedTemplate(NamedTuple):
         ends = np.cumsum(np.add(list(map(len, self.anchors[:-1])), self.sizes))
         caps = [usual_cap if cap is None else cap for cap in self.caps]
         fields = np.array([ends - self.sizes, self.sizes, caps], np.int32)
-        return Spans(*np.pad(fields, ((0, 0), (0, round_up(len(caps), 8) - len(caps)))))
+        return Spans(*np.pad(fields, ((0, 0), (0, -len(caps) % 8))))
 
     def laid_into(self, row: Any) -> Canvas:
         """Lay out the response of a row of NumPy's arrays. It is all masks so far."""
         start, number = int(row.response_start), self._span_numbers()
-        tokens, commit_step, no_end = (
-            row.tokens.copy(),
-            row.commit_step.copy(),
-            np.zeros_like(row.live),
-        )
+        tokens, commit_step = row.tokens.copy(), row.commit_step.copy()
+        no_end = np.zeros_like(row.live)
         response = slice(start, start + self.length)
         tokens[response][number < 0] = [token for anchor in self.anchors for token in anchor]
         commit_step[start:] = GIVEN

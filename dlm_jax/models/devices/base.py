@@ -68,9 +68,8 @@ class Device:
         weight: Float[Array, "*outputs inputs"],
         dtype: DTypeLike | None = None,
     ) -> Float[Array, "..."]:
-        if (
-            weight.dtype.itemsize > inputs.dtype.itemsize
-        ):  # An adapter's change must not be rounded.
+        if weight.dtype.itemsize > inputs.dtype.itemsize:
+            # A weight is kept wider where rounding would undo an adapter's change.
             with self.exact_products(weight.dtype):
                 outputs = self.linear(inputs.astype(weight.dtype), weight)
             return outputs.astype(dtype or inputs.dtype)

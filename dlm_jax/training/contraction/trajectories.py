@@ -93,9 +93,8 @@ def _decoded(
     found, length = [], prompt_set.layout.length
     for prompt, result in zip(prompts, prompt_set.decode(model, jobs, most_notes), strict=True):
         by_position = np.array([result.tokens, result.commit_step], np.int32)
-        tokens, steps = (
-            _window(of, -_first_column(prompt_set, prompt), length, -1) for of in by_position
-        )
+        first = _first_column(prompt_set, prompt)
+        tokens, steps = (_window(of, -first, length, -1) for of in by_position)
         found.append(_Decode(tokens, steps, result.notes, result.noted_calls, result.nfe))
     return found
 

@@ -7,10 +7,8 @@ from dlm_jax.tasks.data import chats
 from dlm_jax.tasks.data.chats import Chat
 from dlm_jax.tasks.data.rows import as_list, text_of
 
-_PROMPTS, _RESPONSES = (
-    ("prompt", "question", "instruction"),
-    ("response", "completion", "answer", "output"),
-)
+_PROMPTS = ("prompt", "question", "instruction")
+_RESPONSES = ("response", "completion", "answer", "output")
 COLUMNS = (*chats.MESSAGE_COLUMNS, *_PROMPTS, *_RESPONSES, "text")
 
 

@@ -15,8 +15,8 @@ from dlm_jax.checkpoints import peft
 from dlm_jax.checkpoints.convert import write_network
 from dlm_jax.checkpoints.identity import layers_checksum
 from dlm_jax.checkpoints.model import base_sums, describe, fingerprints, load_as_stored
-from dlm_jax.decoding.canvas import bucket
 from dlm_jax.errors import UserError, notify
+from dlm_jax.inference.shapes import bucket
 from dlm_jax.models import adaptation
 from dlm_jax.models.adaptation import Changes
 from dlm_jax.models.network import Network

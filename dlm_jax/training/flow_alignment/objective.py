@@ -121,7 +121,9 @@ def figures(
 
     def call(state: PyTree, is_first: Bool[Array, ""]) -> tuple[PyTree, Figures]:
         active = is_first | (state[0].block_step > 0)  # A row whose block has ended stays there.
-        *after, notes = step._replace(canvas=state[0], memory=state[1]).without_cache(active)
+        now = step._replace(canvas=state[0], memory=state[1])
+        outputs, _ = now.run_network(now.calls(None)[0], active, None)
+        *after, notes = now.run_rule(outputs)
         return jax.lax.stop_gradient(tuple(after)), jax.tree.map(lambda of: of * active, notes)
 
     start = canvas, jax.tree.map(jnp.zeros_like, jax.eval_shape(step.blank)[0])

@@ -98,9 +98,8 @@ class Rollouts:
         samplers = [rollout_sampler(prompt_set, policy, self._flow)] * rl.group
         if rl.experts:
             expert = grpo.Expert(policy, rl.expert_threshold)
-            samplers += [
-                prompt_set.sampler(expert, block_length=rl.expert_block_length)
-            ] * rl.experts
+            in_blocks = prompt_set.sampler(expert, block_length=rl.expert_block_length)
+            samplers += [in_blocks] * rl.experts
         jobs = [
             (prompt_set.request(prompt, (step * self._batch_size + at) * members + member), sampler)
             for at, prompt in enumerate(prompts)

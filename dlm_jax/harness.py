@@ -44,6 +44,7 @@ class Harness(TemplateLM):  # type: ignore[misc]
         model_parallel: int = 1,
         seed: int = 0,
         adapter: str | None = None,
+        quantize: str | None = None,
         batch_size: int | str | None = None,
         max_batch_size: int | None = None,
         device: str | None = None,
@@ -61,7 +62,9 @@ class Harness(TemplateLM):  # type: ignore[misc]
         self._method, self._settings = method, settings
         self._with_settings({"length": _USUAL_LENGTH})  # A mistake fails before the weights load.
         self._add_bos = require_flag("add_bos", add_bos)
-        self._model = load(pretrained, dtype, (-1, model_parallel), adapter=adapter)
+        self._model = load(
+            pretrained, dtype, (-1, model_parallel), adapter=adapter, quantize=quantize
+        )
         self._seed, self._draws = seed, draws
         # lm-eval passes 1 unless told otherwise, which would leave the devices idle.
         self._batch_size = int(str(batch_size)) if str(batch_size).isdecimal() else None

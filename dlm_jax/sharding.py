@@ -89,11 +89,15 @@ def constrained(mesh: Mesh, axes: Sequence[str | None], array: jax.Array) -> jax
 
 
 def spread(placement: NamedSharding, shape: Sequence[int], skip: int = 0) -> NamedSharding:
-    """Also split an array over `data`, along its first free axis that divides, after `skip`."""
+    """Also split an array over `data`, along its first axis that divides, after `skip`.
+
+    A GPU gathers along any other axis only after it has transposed the array.
+    """
+    sizes = placement.mesh.shape
     axes = [*placement.spec, *[None] * (len(shape) - len(placement.spec))]
     for axis in range(skip, len(shape)):
-        if axes[axis] is None and shape[axis] % placement.mesh.shape["data"] == 0:
-            axes[axis] = "data"
+        if shape[axis] % (sizes["data"] * sizes.get(axes[axis], 1)) == 0:
+            axes[axis] = (axes[axis], "data") if axes[axis] else "data"
             break
     return NamedSharding(placement.mesh, PartitionSpec(*axes))
 

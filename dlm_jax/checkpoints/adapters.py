@@ -27,6 +27,7 @@ from dlm_jax.models import adaptation
 from dlm_jax.models.adaptation import Changes
 from dlm_jax.models.layers import Layer
 from dlm_jax.models.network import Network
+from dlm_jax.models.quantization import SCALE
 from dlm_jax.storage import Json
 
 FORMAT_VERSION = 1
@@ -103,22 +104,26 @@ def load_adapter(source: storage.PathLike) -> AnyAdapter:
 def apply_on_devices(changes: Mapping[str, Layer], family: Family, network: Network) -> None:
     """Change a network that is not yet arranged. It works in place, so no weight is held twice.
 
-    bfloat16 would round most of a small change away. So there a layer's low-rank factors are kept
-    beside their matrix, and any other weight that changes is held in float32.
+    bfloat16 and int8 would round most of a small change away. So there a layer's low-rank factors
+    are kept beside their matrix, and any other weight that changes is held in float32.
     """
+    would_round = network.dtype != "float32" or network.quantize
     places, everywhere = family.places(), sharding.replicated(network.mesh)
     factors: dict[str, dict[int, Layer]] = collections.defaultdict(dict)
     for key, parts in changes.items():
         group, name, layer, _, expert = places[key]
         is_plain_matrix = layer is not None and expert is None and name != "router"
-        if network.dtype != "float32" and is_plain_matrix and parts.keys() == {"up", "down"}:
+        if would_round and is_plain_matrix and parts.keys() == {"up", "down"}:
             factors[name][layer or 0] = parts
             continue
         held = network.weights[group]
         weight = held[name] if layer is None else held[name][layer]
+        scale = held.get(name + SCALE)
+        scale = scale if scale is None or layer is None else scale[layer]
         with jax.default_matmul_precision("highest"):
             change = jax.jit(_changed, donate_argnums=0, out_shardings=weight.sharding)
-            weight = change(weight.astype("float32"), sharding.from_host(parts, everywhere), expert)
+            placed = sharding.from_host(parts, everywhere)
+            weight = change(weight.astype("float32"), placed, expert, scale)
         if name == "embedding":  # Its rows are rounded anyway, as the first hidden states.
             weight = weight.astype(network.dtype)
         held[name] = (
@@ -144,7 +149,11 @@ def _keep_beside(name: str, by_layer: Mapping[int, Layer], network: Network) -> 
     layers |= {key: tuple(of) for key, of in adaptation.beside(earlier, added).items()}
 
 
-def _changed(weight: jax.Array, parts: Layer, expert: jax.Array | None) -> jax.Array:
+def _changed(
+    weight: jax.Array, parts: Layer, expert: jax.Array | None, scale: jax.Array | None = None
+) -> jax.Array:
+    if scale is not None:
+        return _changed(weight * scale, parts, expert) / scale
     if expert is None:
         return adaptation.changed(weight, parts)
     return weight.at[expert].set(adaptation.changed(weight[expert], parts))

@@ -1,15 +1,12 @@
 """A loaded model, and loading it."""
 
-import collections
 import dataclasses
-import functools
 from collections.abc import Sequence
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import Mesh, NamedSharding
 from jax.typing import DTypeLike
 from jaxtyping import Array, Float, Int
 
@@ -21,14 +18,14 @@ from dlm_jax.checkpoints.description import describe as describe
 from dlm_jax.checkpoints.identity import Denoiser, TensorSums
 from dlm_jax.checkpoints.locate import locate, shard_names
 from dlm_jax.checkpoints.safetensors_files import SafetensorsFiles
+from dlm_jax.checkpoints.streaming import stream_weights
 from dlm_jax.checkpoints.tensors import Tensors, check_tensors
 from dlm_jax.checkpoints.tokenizer import Tokenizer
 from dlm_jax.errors import UserError, require_choice
 from dlm_jax.models import devices
 from dlm_jax.models.arrangement import arrange
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.network import Network, weight_specs
-from dlm_jax.models.weights import Weights, dtype_of
+from dlm_jax.models.network import Network
 
 _Rows = Sequence[Sequence[int]] | np.ndarray | Array
 _OF_USAGE = ("block_length", "block_causal", "flow_strength")
@@ -45,7 +42,7 @@ class Origin:
     peft_fingerprint: str = ""
     """This identifies the PEFT adapter that came with the checkpoint, if one did."""
     sums: identity.Sums | None = None
-    """`base_sums` fills this in."""
+    """`base_sums` fills this in, unless the tensors were summed before they were quantised."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,6 +98,7 @@ def load(
     mesh: sharding.MeshLike = None,
     *,
     adapter: storage.PathLike | None = None,
+    quantize: str | None = None,
 ) -> Model:
     """Load a hub id, a Hugging Face or PEFT folder, a converted folder or a shipped model.
 
@@ -110,11 +108,13 @@ def load(
         mesh: The (data, model) sizes, or a `Mesh`. The default is data parallel on every device.
         adapter: An adapter to apply: a PEFT LoRA folder or hub id, a folder from `dlm train`,
             or a shipped name.
+        quantize: "int8" holds the matrices in 8 bits, which changes results a little.
     """
     described = hosts.together(lambda: describe(source))
     changes = hosts.together(lambda: load_adapter(adapter) if adapter else None)
     described.with_adapter(changes)  # A misfit is refused before any weight is read.
-    return with_adapter(load_as_stored(source, dtype, mesh, described), changes).arranged()
+    model = load_as_stored(source, dtype, mesh, described, quantize=quantize or "")
+    return with_adapter(model, changes).arranged()
 
 
 def load_as_stored(
@@ -123,6 +123,7 @@ def load_as_stored(
     mesh: sharding.MeshLike,
     described: Description | None = None,
     spread: bool = False,
+    quantize: str = "",
 ) -> Model:
     """Like `load`, but the weights are not yet arranged for decoding.
 
@@ -131,6 +132,8 @@ def load_as_stored(
     if dtype is not None:
         dtype = dtype if isinstance(dtype, str) else jnp.dtype(dtype).name
         require_choice("dtype", dtype, ("float32", "bfloat16"))
+    if quantize:
+        require_choice("quantize", quantize, ("int8",))
     mesh = sharding.make_mesh(mesh)
     description = described or hosts.together(lambda: describe(source))
     description.config.check_mesh(mesh.shape["data"], mesh.shape["model"])
@@ -145,9 +148,9 @@ def load_as_stored(
         named = description.settings.get("dtype") or description.settings.get("torch_dtype")
         dtype = "bfloat16" if stored == {named or "bfloat16"} == {"bfloat16"} else "float32"
     config = dataclasses.replace(description.config, tied_head=family.config.tied_head)
-    weights = _stream_weights(tensors, family, mesh, dtype, spread)
+    weights, sums = stream_weights(tensors, family, mesh, dtype, spread, bool(quantize))
     network = Network(weights, config, devices.choose(mesh, config, dtype))
-    origin = Origin(description, family, lora.fingerprint() if lora else "")
+    origin = Origin(description, family, lora.fingerprint() if lora else "", sums)
     model = Model(str(source), network, description.tokenizer, origin)
     if lora:
         _apply(model, lora)
@@ -203,7 +206,7 @@ def fingerprints(model: Model, role: str = "model") -> dict[str, str]:
         {name: value for name, value in vars(config).items() if value != usual[name]},
         {place.label: [of.exact, of.rounded] for place, of in sums.items()},
         model.tokenizer.checksums,
-        model.origin.peft_fingerprint,
+        model.origin.peft_fingerprint + model.network.quantize,
     ]
     commits = {REVISION_OF + name: of for name, of in model.origin.description.revisions.items()}
     return {role: fingerprint(model), WEIGHTS_OF + role: identity.digest(content)} | commits
@@ -227,47 +230,7 @@ def fingerprint(model: Model) -> str:
     settings = (config.heads, config.rope_theta, config.causal, config.mask_id, ends)
     # That version ignored a PEFT adapter, so its results for such a folder are another model's.
     content = repr((settings, [totals[key] for key in sorted(totals)]))
-    return storage.digest(content, model.origin.peft_fingerprint)
-
-
-def _stream_weights(
-    tensors: Tensors, family: families.Family, mesh: Mesh, dtype: str, spread: bool
-) -> Weights:
-    config, places, specs = family.config, family.places(), weight_specs(family.config)
-
-    @functools.cache
-    def placed(group: str, name: str, is_one_expert: bool = False) -> NamedSharding:
-        """Each device reads a slice of every expert, and a layer's are then dealt out whole."""
-        shape, axes, _ = specs[group][name]
-        own = sharding.partition(mesh, axes[is_one_expert:], shape[is_one_expert:])
-        return sharding.spread(own, shape[is_one_expert:]) if spread else own
-
-    shardings = {
-        key: placed(of.group, of.name, of.expert is not None) for key, of in places.items()
-    }
-    loaded, experts = {}, collections.defaultdict[tuple[str, int | None], dict[int, Array]](dict)
-    for key, tensor in tensors.on_devices(shardings):
-        group, name, layer, _, expert = places[key]
-        tensor = tensor.astype(dtype_of(name, dtype))
-        if expert is not None:
-            experts[name, layer][expert] = tensor
-            if len(experts[name, layer]) < config.experts:
-                continue
-            each = [of for _, of in sorted(experts.pop((name, layer)).items())]
-            tensor = jax.jit(jnp.stack, out_shardings=placed(group, name))(each)
-        loaded[name, layer] = tensor.block_until_ready()
-
-    def of_layer(name: str, layer: int) -> Array:
-        if (name, layer) in loaded:
-            return loaded[name, layer]
-        # ModernBERT's first layer has no attention norm.
-        return jnp.zeros(specs["layers"][name].shape, dtype, device=placed("layers", name))
-
-    layers = {name: range(len(config.layers_with(name))) for name in specs["layers"]}
-    return {
-        "shared": {name: loaded[name, None] for name in specs["shared"]},
-        "layers": {name: tuple(of_layer(name, at) for at in own) for name, own in layers.items()},
-    }
+    return storage.digest(content, model.origin.peft_fingerprint + model.network.quantize)
 
 
 @jax.jit

@@ -52,7 +52,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     plan.add_argument("config", help="a run's or a training's; --config.KEY=VALUE overrides a key")
     plan.add_argument("--topology", required=True, help="such as v5e:4x4, v6e-8 or h100:8")
     plan.add_argument("--prompt-length", type=int, help="assume it, and read no data")
-    plan.add_argument("--estimate", action="store_true", help="skip the TPU compiler")
+    plan.add_argument("--estimate", action="store_true", help="skip the TPU or GPU compiler")
+    plan.add_argument("--programs", metavar="FOLDER", help="write the compiled programs there")
 
     verify = command("verify", "preflight:verify", "Check a model's arithmetic on these devices.")
     verify.add_argument("model", help=_MODEL_HELP)
@@ -173,6 +174,7 @@ def _add_decoding_flags(parser: argparse.ArgumentParser) -> None:
 
     add = parser.add_argument_group("devices").add_argument
     add("--dtype", choices=("float32", "bfloat16"), help="default: the checkpoint's")
+    add("--quantize", choices=("int8",), help="hold the matrices in 8 bits")
     add("--mesh", type=_mesh, metavar="DATA,MODEL", help="default: data parallel on all devices")
 
 

@@ -36,7 +36,8 @@ def chat(arguments: argparse.Namespace) -> None:
     if arguments.history and not storage.as_path(arguments.history).exists():
         history.save()
 
-    model = load(arguments.model, arguments.dtype, arguments.mesh, adapter=arguments.adapter)
+    changes = {"adapter": arguments.adapter, "quantize": arguments.quantize}
+    model = load(arguments.model, arguments.dtype, arguments.mesh, **changes)
     notify(f"Decoding with {method}: {describe_settings(settings)}\n{_HELP}")
     for line in _lines():
         if line == "/exit":

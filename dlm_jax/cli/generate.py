@@ -61,10 +61,11 @@ def generate(arguments: argparse.Namespace) -> None:
         request.check(config, samplers[label])
         requests += [request._replace(sample=sample) for sample in samples]
         own_samplers += [samplers[label]] * len(samples)
-    devices = (arguments.dtype, arguments.mesh, arguments.batch_size, arguments.adapter)
+    devices = [vars(arguments)[of] for of in ("dtype", "quantize", "mesh", "batch_size", "adapter")]
     hosts.require_same("prompts or settings", [requests, list(samplers), arguments.seed, devices])
 
-    model = load(arguments.model, arguments.dtype, arguments.mesh, adapter=arguments.adapter)
+    changes = {"adapter": arguments.adapter, "quantize": arguments.quantize}
+    model = load(arguments.model, arguments.dtype, arguments.mesh, **changes)
     if _wraps_text(description, arguments):
         notify("Applying the model's chat template (--no-chat-template turns this off).")
     elif tokenizer.has_chat_template and not description.usage.chat:

@@ -5,7 +5,8 @@ import math
 
 import jax
 
-from dlm_jax.errors import printable
+from dlm_jax import storage
+from dlm_jax.errors import UserError, printable
 from dlm_jax.preflight import plan as planning
 from dlm_jax.preflight import verify as verifying
 from dlm_jax.preflight.topology import Topology
@@ -17,10 +18,17 @@ def plan(arguments: argparse.Namespace) -> int:
     jax.config.update("jax_platforms", "cpu")  # Chips that are attached may be in use.
     topology = Topology.parse(arguments.topology)
     config = config_files.load(config_files.find(arguments.config), arguments.overrides)
-    verdict = planning.plan(config, topology, arguments.prompt_length, not arguments.estimate)
-    source = "from the TPU compiler" if verdict.is_compiled else "an estimate"
-    if topology.is_tpu and not topology.has_compiler:
-        source += "; install the tpu extra for the compiler's own figure"
+    maker, extra = ("TPU", "tpu") if topology.is_tpu else ("GPU", "cuda")
+    if arguments.programs and (arguments.estimate or not topology.has_compiler):
+        fix = "Leave out --estimate" if arguments.estimate else f"Install the {extra} extra"
+        raise UserError(f"--programs needs the {maker} compiler. {fix}.")
+    programs = storage.as_path(arguments.programs) if arguments.programs else None
+    verdict = planning.plan(
+        config, topology, arguments.prompt_length, not arguments.estimate, programs
+    )
+    source = f"from the {maker} compiler" if verdict.is_compiled else "an estimate"
+    if not topology.has_compiler:
+        source += f"; install the {extra} extra for the compiler's own figure"
     if not topology.is_tpu:
         source += f"; JAX takes {topology.share_of_memory:.0%}: see XLA_CLIENT_MEM_FRACTION"
     work, shards, fits = verdict.heaviest, verdict.mesh[0], verdict.memory <= topology.memory
@@ -44,7 +52,7 @@ def plan(arguments: argparse.Namespace) -> int:
         print(f"{'This should be faster' if fits else 'This fits'}: {words}")
         print(_duration(advice.seconds))
     elif not fits:
-        print("No mesh has room to spare. Use bfloat16, or more or larger chips.")
+        print("No mesh has room to spare. Use bfloat16, int8 weights, or more or larger chips.")
     return 0 if fits else 1
 
 

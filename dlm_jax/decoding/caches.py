@@ -183,7 +183,8 @@ def _tags(layout: Layout, canvas: Canvas) -> Tags:
     columns = jnp.arange(layout.length)
     ends_block = layout.block_start(columns + 1) == columns + 1
     tags = 4 * canvas.tokens + 2 * (canvas.commit_step < 0) + ends_block
-    return take(jnp.where(canvas.masked, NO_TAG - 1, tags), _first(canvas)[:, None] + columns)
+    tags = jnp.where(canvas.masked, NO_TAG - 1, tags)
+    return jnp.asarray(take(tags, _first(canvas)[:, None] + columns))
 
 
 def _common_length(own: Array, stored: Tags) -> Array:

@@ -81,6 +81,8 @@ class Decision(NamedTuple):
 def checked(answer: Decision | Positions, seen: "Observation") -> Decision:
     """Refuse a malformed decision, fill in its defaults, and keep it from changing given text."""
     decision = answer if isinstance(answer, Decision) else Decision(answer)
+    if not seen.needs.branches and not decision.branches:
+        decision = decision._replace(branches=None)
     _check_shapes(decision, seen)
     for name, need in _ALLOWED_BY.items():
         asked = getattr(seen.needs, need.partition("=")[0])

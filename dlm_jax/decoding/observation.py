@@ -103,8 +103,8 @@ class Observation(NamedTuple):
     def after(self, decision: Decision | Positions) -> "Observation":
         """The rows as a decision would leave them.
 
-        If this call ran both this text and the resulting one, the predictions are the latter's.
-        Otherwise they are the present ones, and `was_run` is false.
+        If the resulting text was one of this call's branches, it comes with its own predictions.
+        Otherwise it shows those of the present text, and `was_run` is false.
         """
         decision = checked(decision, self)
         canvas, ran = carried_out(decision), self.texts.canvases
@@ -117,7 +117,7 @@ class Observation(NamedTuple):
 
     def branch(self, index: Int[Array, " batch"] | int) -> "Observation":
         """This call's view of one of the last decision's `branches`, from 1. The row is 0."""
-        if not self.needs.branches:
+        if not self.needs.branches and isinstance(index, int) and index:
             raise UserError("A rule that reads seen.branch must set needs = Needs(branches=k).")
         source = jnp.broadcast_to(index, self.source.shape)
         canvas = jax.tree.map(lambda of: _one_text(of, source), self.texts.canvases)
@@ -204,7 +204,7 @@ class Observation(NamedTuple):
     @property
     def current(self) -> Tokens:
         """The token that each position holds now."""
-        return take(self.canvas.tokens, self.columns)
+        return jnp.asarray(take(self.canvas.tokens, self.columns))
 
     @property
     def position(self) -> Int[Array, "batch block"]:

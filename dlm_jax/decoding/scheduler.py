@@ -113,18 +113,19 @@ def _one_call(
     running, store, shards = state.running, state.store, network.mesh.shape["data"]
     canvas = enter_block(running.canvas, layout)
     step = Step(network, decoder, layout, canvas, running.numbers, state.memory)
-    calls = step.calls(store and store.tags)
+    kinds = _with_groups(step.calls(store and store.tags), network)
+    calls = [call for _, call in kinds]
     chosen = _next_kind(calls, network)
     if store is None:
         with jax.named_scope("step"):
             outputs, _ = step.run_network(calls[0], calls[0].due, None)
     else:
-        makers = [functools.partial(_make, step, kind) for kind in range(len(calls))]
+        makers = [functools.partial(_make, step, kind, call.rows) for kind, call in kinds]
         own = canvas, running.numbers, state.memory
         like, _ = jax.eval_shape(makers[-1], (None, store), *own)
         both = jax.tree.map(jnp.zeros_like, like), store
-        for kind, maker in enumerate(makers):
-            both = once_if(chosen == kind, maker, both, *own)
+        for index, maker in enumerate(makers):
+            both = once_if(chosen == index, maker, both, *own)
         outputs, store = both
 
     canvas, memory, notes = step.run_rule(outputs)
@@ -136,8 +137,27 @@ def _one_call(
     return State(running, queue, memory, store, state.calls + 1, state.row_steps + row_steps), noted
 
 
-def _make(step: Step, kind: int, before: tuple[Any, Store], *rows: Any) -> tuple[Outputs, Store]:
-    """Make one kind of cached call. This takes and gives the batch's outputs, and the store."""
+def _with_groups(calls: list[Call], network: Network) -> list[tuple[int, Call]]:
+    """Number the kinds of call. One for a single row also comes for a group, if that is cheaper."""
+    shards, kinds = network.mesh.shape["data"], []
+    for kind, call in enumerate(calls):
+        due = call.due.reshape(shards, -1)
+        # Rows drift apart, so a group of more than a quarter of them would seldom be due.
+        size = min(network.device.refresh_tokens // call.widths[0], -(-due.shape[1] // 4))
+        if call.rows and size > 1:
+            is_full = (due.sum(-1) >= size).all()
+            kinds.append((kind, call._replace(rows=size, due=call.due & is_full)))
+        kinds.append((kind, call))
+    return kinds
+
+
+def _make(
+    step: Step, kind: int, size: int, before: tuple[Any, Store], *rows: Any
+) -> tuple[Outputs, Store]:
+    """Make one kind of cached call, for `size` rows of each shard or, if that is 0, for all.
+
+    This takes and gives the batch's outputs, and the store.
+    """
     on_each_shard = functools.partial(sharding.on_each_shard, step.network.mesh)
 
     def run(rows: Any, store: Store, active: Rows) -> tuple[Outputs, Store]:
@@ -150,11 +170,11 @@ def _make(step: Step, kind: int, before: tuple[Any, Store], *rows: Any) -> tuple
         return outputs, Store(cache, tags)
 
     calls = Step(step.network, step.decoder, step.layout, *rows).calls(before[1].tags)
-    if not calls[kind].rows:
+    if not size:
         return run(rows, before[1], _served(calls, kind))
 
     def picked(rows: Any, store: Store, due: Rows) -> Any:
-        slots = jnp.argsort(~due)[: calls[kind].rows]
+        slots = jnp.argsort(~due)[:size]
         own = _rows_at(rows, slots, len(due))
         sources = step.decoder.cache.source(step.layout, own[0], store.tags, slots)
         stored = _rows_at(store, jnp.where(due[slots], sources, slots), len(due))

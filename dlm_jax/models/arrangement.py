@@ -14,6 +14,7 @@ from dlm_jax.models import transformer
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.layers import Layer
 from dlm_jax.models.network import Network, weight_specs
+from dlm_jax.models.quantization import SCALE
 from dlm_jax.models.weights import layer_of
 
 _SMALL_LAYER = 2**18  # Below so many weights, copying a layer costs less than compiling each.
@@ -100,8 +101,10 @@ def _axes(config: ModelConfig) -> dict[str, tuple[str | None, ...]]:
     specs = weight_specs(dataclasses.replace(config, joined_projections=False))["layers"]
     stored = {name: spec.axes for name, spec in specs.items()}
     axes = {**transformer.FUSED_AXES, **stored}
-    ups = {f"{name}/up": (*of[:-1], None) for name, of in axes.items()}
-    return axes | ups | {f"{name}/down": (None, of[-1]) for name, of in axes.items()}
+    by_output = {
+        name + part: (*of[:-1], None) for name, of in axes.items() for part in ("/up", SCALE)
+    }
+    return axes | by_output | {f"{name}/down": (None, of[-1]) for name, of in axes.items()}
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -7,8 +7,9 @@ from jaxtyping import Array, Bool, Float, Int
 
 from dlm_jax import sharding
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.devices.base import Device, Matrices
+from dlm_jax.models.devices.base import Device, Matrices, count_of
 from dlm_jax.models.layers import Hidden, Layer
+from dlm_jax.models.quantization import Matrix
 from dlm_jax.models.weights import WeightSpec, bias, matrix, normal
 
 _NAMES = ("expert_gate", "expert_up", "expert_down")
@@ -61,7 +62,7 @@ def mixture(
 
     def on_device(hidden: Hidden, live: Array, router: Layer, matrices: Matrices) -> Hidden:
         chosen, shares = route(config, router, hidden)
-        count = len(matrices[0])
+        count = count_of(matrices)
         own = chosen - (jax.lax.axis_index("model") * count if splits[0][0] else 0)
         # Padding, and the tokens for other devices' experts, go to an expert that does not exist.
         own = jnp.where(live[..., None] & (own >= 0) & (own < count), own, count)
@@ -72,7 +73,12 @@ def mixture(
         return jnp.asarray(jax.lax.psum(mixed, "model") if any(splits[0]) else mixed, hidden.dtype)
 
     router = {name: weights[name] for name in layouts if name not in _NAMES}
-    in_specs = rows, rows, PartitionSpec(), tuple(splits)
+    matrices = tuple(Matrix.of(weights, name) for name in _NAMES)
+    of_matrices = tuple(
+        Matrix(split, None if matrix.scale is None else PartitionSpec(*split[:-1]))  # type: ignore[arg-type]
+        for split, matrix in zip(splits, matrices, strict=True)
+    )
+    in_specs = rows, rows, PartitionSpec(), of_matrices
     mapped = jax.shard_map(on_device, mesh=mesh, in_specs=in_specs, out_specs=rows, check_vma=False)
-    mixed: Hidden = mapped(hidden, live, router, tuple(weights[name] for name in _NAMES))
+    mixed: Hidden = mapped(hidden, live, router, matrices)
     return mixed

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+from jax.lax import optimization_barrier
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float
 
@@ -11,6 +12,7 @@ from dlm_jax.models.attention import Heads
 from dlm_jax.models.cache import Cache
 from dlm_jax.models.devices import Device
 from dlm_jax.models.metadata import Columns, take
+from dlm_jax.models.quantization import Matrix
 
 Hidden = Float[Array, "batch length width"]
 Layer = dict[str, Float[Array, "..."]]
@@ -39,10 +41,12 @@ def project(
 ) -> Float[Array, "..."]:
     """Multiply by a matrix, and by the low-rank factors that an adapter keeps beside it."""
     if f"{name}/up" not in weights:
-        return device.linear(inputs, weights[name], dtype)
-    lowered = device.linear(inputs, weights[f"{name}/down"])
-    change = device.linear(lowered, weights[f"{name}/up"], jnp.float32)
-    outputs = device.linear(inputs, weights[name], jnp.float32) + change
+        return device.linear(inputs, Matrix.of(weights, name), dtype)
+    # Without the barriers, a GPU joins each factor to the matrix, and so copies that at every call.
+    lowered = device.linear(optimization_barrier(inputs), Matrix(weights[f"{name}/down"]))
+    change = device.linear(lowered, Matrix(weights[f"{name}/up"]), jnp.float32)
+    change = jnp.asarray(optimization_barrier(change))
+    outputs = device.linear(inputs, Matrix.of(weights, name), jnp.float32) + change
     return outputs.astype(dtype or inputs.dtype)
 
 

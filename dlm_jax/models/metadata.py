@@ -60,4 +60,5 @@ def take(rows: Array, columns: Columns) -> Array:
 @jax.jit
 def take_flags(rows: Bool[Array, "batch length"], columns: Columns) -> Bool[Array, "batch _"]:
     """Gather each row's own columns. A column out of range gives False."""
-    return take(rows, columns) & (columns >= 0) & (columns < rows.shape[1])
+    is_inside = (columns >= 0) & (columns < rows.shape[1])
+    return jnp.logical_and(take(rows, columns), is_inside)

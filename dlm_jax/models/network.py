@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
+from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray
 
 from dlm_jax import sharding
@@ -21,7 +22,16 @@ from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.devices import Device
 from dlm_jax.models.layers import Hidden, Layer, Pass
 from dlm_jax.models.metadata import SHARED, Columns, Metadata, positions_of, take, visibility
-from dlm_jax.models.weights import Specs, Weights, dtype_of, layer_of, placement, random_weights
+from dlm_jax.models.quantization import SCALE, Quantize, is_quantized, scale_spec
+from dlm_jax.models.weights import (
+    Specs,
+    Weights,
+    WeightSpec,
+    dtype_of,
+    layer_of,
+    placement,
+    random_weights,
+)
 
 _ARCHITECTURES = {"transformer": transformer, "modernbert": modernbert}
 # A last layer that computes only the wanted columns is compiled separately. That pays off when
@@ -65,15 +75,25 @@ class Network:
         return cls(random_weights(config, weight_specs(config), device.mesh, key), config, device)
 
     @classmethod
-    def abstract(cls, config: ModelConfig, device: Device, dtype: str) -> "Network":
+    def abstract(
+        cls, config: ModelConfig, device: Device, dtype: str, quantize: Quantize = ""
+    ) -> "Network":
         """Make a network with shapes in place of weights, which is enough to compile it."""
         weights: Weights = {"shared": {}, "layers": {}}
+
+        def add(group: str, name: str, spec: WeightSpec, dtype: DTypeLike) -> None:
+            placed = placement(device.mesh, spec, stacked=False)
+            like = jax.ShapeDtypeStruct(spec.shape, dtype, sharding=placed)
+            count = len(config.layers_with(name))
+            weights[group][name] = like if group == "shared" else (like,) * count
+
         for group, specs in weight_specs(config).items():
             for name, spec in specs.items():
-                placed = placement(device.mesh, spec, stacked=False)
-                like = jax.ShapeDtypeStruct(spec.shape, dtype_of(name, dtype), sharding=placed)
-                count = len(config.layers_with(name))
-                weights[group][name] = like if group == "shared" else (like,) * count
+                if quantize and is_quantized(name, spec):
+                    add(group, name, spec, quantize)
+                    add(group, name + SCALE, scale_spec(spec), "float32")
+                else:
+                    add(group, name, spec, dtype_of(name, dtype))
         return cls(weights, config, device)
 
     @property
@@ -87,6 +107,10 @@ class Network:
     @property
     def dtype(self) -> str:
         return str(self.weights["shared"]["embedding"].dtype)
+
+    @property
+    def quantize(self) -> Quantize:
+        return "int8" if "output" + SCALE in self.weights["layers"] else ""
 
     @property
     def is_stacked(self) -> bool:

@@ -14,6 +14,7 @@ from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.devices import Device
 from dlm_jax.models.layers import Hidden, Layer, Pass, merge_heads, project, split_heads
 from dlm_jax.models.metadata import Metadata
+from dlm_jax.models.quantization import SCALE
 from dlm_jax.models.weights import Specs, WeightSpec, bias, matrix, norm_scale, normal
 
 _PROJECTIONS = ("query", "key", "value")
@@ -96,7 +97,7 @@ def _mlp(device: Device, weights: Layer, normed: Hidden, kind: str = "") -> Hidd
 def separate(config: ModelConfig, weights: Layer) -> Layer:
     """Split a checkpoint's joined projections, which hold all queries, then keys, then values."""
     rest, queries = dict(weights), config.heads * config.head_size
-    for factor in ("", "/up", "/down"):
+    for factor in ("", SCALE, "/up", "/down"):
         if (joined := rest.pop("joined_projections" + factor, None)) is not None:
             cuts = [queries, (len(joined) + queries) // 2]
             parts = [joined] * 3 if factor == "/down" else jnp.split(joined, cuts)
@@ -121,6 +122,8 @@ def _joined(
     """Join matrices by their outputs. Their low-rank factors are joined along the rank."""
     rest = {key: of for key, of in weights.items() if key.partition("/")[0] not in names}
     rest[whole] = join([weights[name] for name in names])
+    if names[0] + SCALE in weights:
+        rest[whole + SCALE] = join([weights[name + SCALE] for name in names])
     if any(f"{name}/up" in weights for name in names):
         ups = [weights.get(f"{name}/up", weights[name][:, :0]) for name in names]
         downs = [weights.get(f"{name}/down", weights[name][:0]) for name in names]

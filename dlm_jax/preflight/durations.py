@@ -23,7 +23,7 @@ def seconds(work: Workload, chip: Chip, mesh: tuple[int, int], rows: int) -> flo
     forwards = 3 + program.training.rematerialize
     if isinstance(program, Aligning):
         forwards *= program.training.alignment.calls
-    sizes = [program.length] * 3
+    sizes = program.length, program.length, program.length
     call = _call_seconds(program.config, program.training.dtype, chip, width, seats, *sizes)
     return rounds * forwards * call
 
@@ -41,7 +41,7 @@ def _decode_seconds(
 
     def call(queries: float) -> float:
         sizes = queries, length, layout.block_length
-        return _call_seconds(config, program.dtype, chip, width, texts, *sizes)
+        return _call_seconds(config, program.dtype, chip, width, texts, *sizes, program.quantize)
 
     if not decoder.cache.stores:
         return work.calls * call(length)
@@ -63,6 +63,7 @@ def _call_seconds(
     queries: float,
     keys: float,
     predicted: float,
+    quantize: str = "",
 ) -> float:
     """Products or memory reads, whichever take longer, and then each layer's two sums."""
     part = ChipSizes(config, dtype, width)
@@ -71,7 +72,8 @@ def _call_seconds(
     active = layers - unused * (config.layers - config.dense_layers) / width
     attention = 2 * config.layers * part.heads * config.head_size * keys
     flops = 2 * rows * (queries * (active + attention) + predicted * head)
-    read = (layers + head) * part.size + (queries < keys) * rows * part.cache(math.ceil(keys))
+    read = (layers + head) * (1 if quantize else part.size)
+    read += (queries < keys) * rows * part.cache(math.ceil(keys))
     summed = 2 * config.layers * rows * queries * config.width * jnp.dtype(dtype).itemsize
     sending: float = 2 * (width - 1) / width * summed / chip.ring_bytes
     return max(flops / chip.flops, read / chip.memory_bytes) + sending

@@ -4,14 +4,15 @@ import bisect
 import functools
 import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
 from jax.sharding import Mesh
 
-from dlm_jax import sharding
+from dlm_jax import sharding, storage
 from dlm_jax.errors import notify
-from dlm_jax.preflight import durations
+from dlm_jax.preflight import cards, durations
 from dlm_jax.preflight.programs import Program
 from dlm_jax.preflight.topology import Topology
 from dlm_jax.preflight.workloads import Workload, workloads_of
@@ -52,8 +53,13 @@ class Verdict(NamedTuple):
 
 
 def plan(
-    config: Json, topology: Topology, prompt_length: int | None = None, compile: bool = True
+    config: Json,
+    topology: Topology,
+    prompt_length: int | None = None,
+    compile: bool = True,
+    programs: Path | None = None,
 ) -> Verdict:
+    """`programs` is a folder for the text of each program that is compiled."""
     mesh = sharding.mesh_sizes(config.get("mesh"), topology.chips, topology.has_several_hosts)
     works, is_compiled = workloads_of(config, prompt_length), compile and topology.has_compiler
     for work in works:
@@ -65,7 +71,13 @@ def plan(
         notify(f"Compiling for the mesh {mesh}, with {rows} rows on each data shard.")
         devices = sharding.make_mesh(mesh, topology.devices())
         compiled = compile_if_it_fits(work.program, devices, rows)
-        return math.inf if compiled is None else peak_memory(compiled)
+        if compiled is None:
+            return math.inf
+        if programs:
+            kind = type(work.program).__name__.lower()
+            name = f"{kind}-{works.index(work)}-mesh-{mesh[0]}x{mesh[1]}-rows-{rows}.txt"
+            storage.write_text(programs / name, compiled.as_text() or "")
+        return peak_memory(compiled)
 
     own = {work.key: work.rows(mesh[0]) for work in works}
     heaviest, seconds = _heaviest(works, mesh, own), _seconds(works, topology, mesh, own)
@@ -112,8 +124,9 @@ def _seconds(
 
 
 def compile_if_it_fits(program: Program, mesh: Mesh, rows: int) -> jax.stages.Compiled | None:
+    options = cards.COMPILER_OPTIONS if mesh.devices.flat[0].platform == "gpu" else None
     try:
-        compiled: jax.stages.Compiled = program.trace(mesh, rows).lower().compile()
+        compiled: jax.stages.Compiled = program.trace(mesh, rows).lower().compile(options)
     except jax.errors.JaxRuntimeError as error:
         if "RESOURCE_EXHAUSTED" not in str(error):
             raise

@@ -19,6 +19,7 @@ from dlm_jax.inference.sampler import Sampler
 from dlm_jax.models import arrangement, devices
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.network import Network, weight_specs
+from dlm_jax.models.quantization import Quantize
 from dlm_jax.training.config import TrainingConfig
 from dlm_jax.training.denoiser.objective import DenoiserConfig, trace_update
 from dlm_jax.training.flow_alignment.config import AlignmentConfig
@@ -33,6 +34,7 @@ class Decoding(NamedTuple):
     sampler: Sampler
     request: Request
     """The longest request that will be decoded."""
+    quantize: Quantize = ""
 
     @property
     def job(self) -> Job:
@@ -46,7 +48,8 @@ class Decoding(NamedTuple):
 
     def trace(self, mesh: Mesh, rows: int) -> jax.stages.Traced:
         device = devices.choose(mesh, self.config, self.dtype)
-        network = arrangement.abstract(Network.abstract(self.config, device, self.dtype))
+        shapes = Network.abstract(self.config, device, self.dtype, self.quantize)
+        network = arrangement.abstract(shapes)
         job, slots = self.job, rows * mesh.shape["data"]
         return batch.trace(network, job.decoder, self.layout, job.row(self.layout), slots)[0]
 
@@ -55,6 +58,8 @@ class Decoding(NamedTuple):
         chip, decoder = ChipSizes(self.config, self.dtype, model), self.job.decoder
         length, views = self.layout.length, 2 if self.sampler.guidance else 1
         held = chip.weights("shared", "layers") * chip.size
+        if self.quantize:  # The embedding keeps its dtype.
+            held = held / chip.size + chip.vocab * self.config.width * (chip.size - 1)
         texts = views * rows * (1 + decoder.needs.branches)
         work = texts * chip.layer_work(length, length)
         if decoder.cache.stores:

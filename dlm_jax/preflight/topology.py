@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dlm_jax.errors import UserError, require_choice
+from dlm_jax.preflight import cards
+from dlm_jax.preflight.cards import Card
 
 _TPU_SHAPES = ("1x1", "2x2", "2x4", "4x4", "4x8", "8x8", "8x16", "16x16")
 _GPU_SHARE = 0.75  # By default, JAX takes no more of a GPU's memory.
@@ -31,15 +33,19 @@ class Chip(NamedTuple):
     """At full precision, for which a TPU makes six passes in bfloat16."""
     memory_bytes: float
     ring_bytes: float
-    """Half of the links' total: two of a TPU's four, or one direction of NVLink."""
+    """Half of the links' total: two of a TPU's four, or one direction of NVLink or PCIe."""
+    card: Card | None = None
 
 
 CHIPS = {
     "v5e": Chip(15.75 * 2**30, 197e12, 197e12 / 6, 819e9, 1600e9 / 16),
     "v6e": Chip(31.24 * 2**30, 918e12, 918e12 / 6, 1640e9, 3584e9 / 16),
-    "a100": Chip(80e9, 312e12, 19.5e12, 2039e9, 300e9),
-    "h100": Chip(80e9, 989e12, 67e12, 3350e9, 450e9),
-    "h200": Chip(141e9, 989e12, 67e12, 4800e9, 450e9),
+    "l4": Chip(24e9, 121e12, 30.3e12, 300e9, 32e9, Card("L4", (8, 9), 58, 2.04, 48)),
+    "rtx4090": Chip(24e9, 165e12, 82.6e12, 1008e9, 32e9, Card("RTX 4090", (8, 9), 128, 2.52, 72)),
+    "a100_40gb": Chip(40e9, 312e12, 19.5e12, 1555e9, 300e9, Card("A100", (8, 0), 108, 1.41, 40)),
+    "a100": Chip(80e9, 312e12, 19.5e12, 2039e9, 300e9, Card("A100", (8, 0), 108, 1.41, 40)),
+    "h100": Chip(80e9, 989e12, 67e12, 3350e9, 450e9, Card("H100", (9, 0), 132, 1.98, 50)),
+    "h200": Chip(141e9, 989e12, 67e12, 4800e9, 450e9, Card("H200", (9, 0), 132, 1.98, 50)),
 }
 
 
@@ -50,7 +56,8 @@ class Topology(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> "Topology":
         """Read CHIP:SHAPE, or one of Google's accelerator types, which count the chips."""
-        found = re.fullmatch(r"(\w+)[:-]([1-9]\d*(?:x[1-9]\d*)*)", text.strip().lower())
+        spelt = re.sub(r"a100[-_]?40g?b?(?=[:-])", "a100_40gb", text.strip().lower())
+        found = re.fullmatch(r"(\w+)[:-]([1-9]\d*(?:x[1-9]\d*)*)", spelt)
         if not found:
             raise UserError(
                 f"A topology is CHIP:SHAPE or CHIP-COUNT, such as v5e:4x4, v5e-16 or h100:8; "
@@ -70,7 +77,7 @@ class Topology(NamedTuple):
 
     @property
     def is_tpu(self) -> bool:
-        return self.chip.startswith("v")
+        return self.rates.card is None
 
     @property
     def chips(self) -> int:
@@ -106,10 +113,14 @@ class Topology(NamedTuple):
 
     @property
     def has_compiler(self) -> bool:
-        return self.is_tpu and importlib.util.find_spec("libtpu") is not None
+        if not self.is_tpu:
+            return cards.has_compiler()
+        return importlib.util.find_spec("libtpu") is not None
 
     def devices(self) -> Sequence[Any]:
         """Return devices that a program can be compiled for, but not run on."""
+        if card := self.rates.card:
+            return card.devices(self.chips, self.rates.memory, self.rates.memory_bytes)
         for name, value in _COMPILER_ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         from jax.experimental import topologies

@@ -143,7 +143,7 @@ def _decodings(
         longest = max(requests, key=lambda of: len(of.prompt) + of.response_length(sampler))
         length = len(longest.prompt) + longest.response_length(sampler)
         config.check_length(length, "The prompt with its response")
-        program = Decoding(config, run.dtype, sampler, longest)
+        program = Decoding(config, run.dtype, sampler, longest, run.quantize)
         remark = f"The most demanding row, with prompts of {len(longest.prompt)} tokens ({source})."
         mean = statistics.fmean(len(request.prompt) for request in requests)
         return Workload(program, remark, "batch_size", count, run.batch_size, _calls(program), mean)

@@ -28,6 +28,11 @@ _PRINTABLE = re.compile(
 )
 # pdfLaTeX stops at a character that its fonts lack, so there its code point is printed instead.
 _ANY_CHARACTER = r"\def\dlmchar#1#2{\ifdefined\Umathcode#1\else\texttt{U+#2}\fi}"
+_FIT_TO_THE_LINE = [
+    r"\ifdefined\resizebox",
+    r"  \def\dlmfit#1{\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{#1}}",
+    r"\else\def\dlmfit#1{#1}\fi",
+]
 
 
 def documents(results: Results) -> dict[str, str]:
@@ -35,7 +40,9 @@ def documents(results: Results) -> dict[str, str]:
     shared = shared_settings(results.rows)
     conditions = [describe_settings(shared)] if shared else []
     if len(protocols := set(map(protocol_name, results.rows))) == 1 and protocols != {"default"}:
-        conditions.insert(0, f"protocol {protocols.pop()}")
+        name, *changes = protocols.pop().split("+")
+        changes = [of for of in changes if of not in describe_settings(shared).split(", ")]
+        conditions.insert(0, f"protocol {'+'.join([name, *changes])}")
     ending = f" All rows have {', '.join(conditions)}." if conditions else ""
     tables = build_tables(results, results.name_of, in_caption=True)
     return {f"{table.name}.tex": _document(table, ending, results.notes) for table in tables}
@@ -48,12 +55,14 @@ def _document(table: Table, ending: str, notes: list[str]) -> str:
         r"\centering\small",
         rf"\caption{{{caption}}}",
         rf"\label{{tab:{table.name}}}",
+        r"\smallskip\dlmfit{%",
         *_tabular(table),
+        r"\unskip}",
         r"\end{table}",
         *(rf"\dlmnote{{{_escape(note)}}}" for note in notes),
     ]
     lines = [
-        r"% \input this file into a paper that uses the booktabs package, or compile it alone.",
+        r"% \input this file into a paper that uses booktabs and graphicx, or compile it alone.",
         r"% Only alone does it print the notes at its end.",
         r"\expandafter\ifx\csname @nodocument\endcsname\relax",
         r"  \def\dlmnote#1{}\def\dlmend{}",
@@ -65,6 +74,7 @@ def _document(table: Table, ending: str, notes: list[str]) -> str:
         r"  \pagestyle{empty}",
         r"  \begin{document}",
         r"\fi",
+        *_FIT_TO_THE_LINE,
         *([_ANY_CHARACTER] if any(r"\dlmchar" in line for line in body) else []),
     ]
     return "\n".join([*lines, "", *body, r"\dlmend", ""])

@@ -79,10 +79,11 @@ def _measured(run: Json, rows: list[Json], where: str) -> str:
     split = "" if config.get("split", "test") == "test" else config["split"] + " "
     data = config["data"] or config.get("examples") or "the default data"
     seeds = config.get("seeds") or [config["seed"]]
+    dtype = run["dtype"] + f" with {config.get('quantize')} weights" * bool(config.get("quantize"))
     return (
         f"Measured{where}: {_models(config, rows)}, {count} {split}examples of "
         f"{data}, seed{'s' * (len(seeds) > 1)} "
-        f"{', '.join(map(str, seeds))}, {run['dtype']}, {devices['count']} x {devices['kind']}."
+        f"{', '.join(map(str, seeds))}, {dtype}, {devices['count']} x {devices['kind']}."
     )
 
 

@@ -64,7 +64,13 @@ def build_tables(
 
 def measures_of(rows: list[Json]) -> dict[str, Measure]:
     """The figures beside accuracy that these rows have, a user's own included."""
-    own = {name: Measure(name, ".4g") for name in keys_under(rows, "measures")}
+
+    def form(name: str) -> str:
+        """A column has one number of decimals, which gives its largest figure three digits."""
+        largest = max(abs(row["metrics"].get(name, 0)) for row in rows) or 1
+        return f".{max(0, 2 - math.floor(math.log10(largest)))}f"
+
+    own = {name: Measure(name, form(name)) for name in keys_under(rows, "measures")}
     return own | {name: MEASURES[name] for name in keys_under(rows, "metrics") if name in MEASURES}
 
 
@@ -150,19 +156,22 @@ def _cost_columns(rows: list[Json]) -> Columns:
 
 
 def _paired(results: Results, labels: Columns) -> Table:
-    cells = []
+    cells, settings = [], set()
+    own_keys = comparisons.varying(results.rows)
     for row in results.rows:
         reference = comparisons.reference_for(row, results)
         if reference is not None and reference is not row:
+            settings.add(describe_settings(reference["settings"], own_keys))
             figures = ["other examples, or not graded", "", ""]
             if pair := comparisons.paired(row, reference):
                 difference = _estimate(pair.accuracy_difference, "+.1f", 100)
                 figures = [difference, _figure(pair.p, ".2g"), _estimate(pair.nfe_ratio, ".3f")]
             cells.append([*(show(row) for show in labels.values()), *figures])
     header = [*labels, "Accuracy, points (95% interval)", "p", "NFE ratio (95% interval)"]
+    which = f" ({settings.pop()})" if len(settings) == 1 and any(settings) else ""
     return Table(
         "table_against",
-        f"Against {results.reference}, example by example",
+        f"Against {results.reference}{which}, example by example",
         header,
         cells,
         len(labels),

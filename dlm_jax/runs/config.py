@@ -8,6 +8,7 @@ from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from dlm_jax.checkpoints.model import Model
 from dlm_jax.errors import UserError, require_integer
+from dlm_jax.models.quantization import Quantize
 from dlm_jax.storage import Json
 from dlm_jax.tasks.code import sandbox
 from dlm_jax.tasks.data.source import Source, Wording
@@ -35,6 +36,8 @@ class RunConfig(OwnTask):
     mesh: Any = (-1, 1)
     """The `(data, model)` sizes. -1 takes the devices that are left."""
     dtype: Dtype = "float32"
+    quantize: Quantize = ""
+    """`int8` holds the matrices of the models that decode in 8 bits."""
     max_length: NonNegativeInt = 0
     """The longest text that `model` may read; 0 for the checkpoint's own limit."""
     settings: Json = {}
@@ -114,6 +117,7 @@ class RunConfig(OwnTask):
             values["rows"] = tuple(map(with_names, values["rows"]))
         if model := next(iter(loaded.values()), None):
             values |= {"dtype": model.dtype, "mesh": model.network.mesh.devices.shape}
+            values["quantize"] = model.network.quantize
         parsed = cls.parse(values)
         parsed._loaded = loaded
         return parsed

@@ -79,7 +79,8 @@ class Denoisers:
     def _as_stored(self, name: str, mesh: Mesh) -> Model:
         self.release()
         source, dtype = self.trained.get(name, name), self._config.dtype
-        loaded = load_as_stored(source, dtype, mesh, self.describe(name))
+        quantize = "" if self.role(name) == "judge" else self._config.quantize
+        loaded = load_as_stored(source, dtype, mesh, self.describe(name), quantize=quantize)
         self._unused = dataclasses.replace(loaded, name=name)
         return self._unused
 

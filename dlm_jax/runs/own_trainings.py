@@ -21,7 +21,12 @@ def train_all(run: Experiment, folder: Path, earlier: Earlier | None, progress: 
     def carry_out(section: str, name: str, read: dict[str, str], *given: object) -> Path:
         recipe: Any = run.recipes[section, name]
         training = Training(recipe, read)
-        hosts.from_leader(lambda: earlier and earlier.hand_over(run, section, name, training))
+
+        def hand_over() -> None:
+            if earlier:
+                earlier.hand_over(run, section, name, training)
+
+        hosts.from_leader(hand_over)
 
         def report(stage: str, *rest: Any) -> None:
             progress(f"{name}: {stage}", *rest)

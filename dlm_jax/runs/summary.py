@@ -84,7 +84,9 @@ def _measures(records: Sequence[Json]) -> Json:
     for name in dict.fromkeys(name for of in records for name in of.get("measures", ())):
         having = (record for record in records if name in record.get("measures", ()))
         own = [record | {"value": record["measures"][name]} for record in having]
-        is_share = name not in _UNBOUNDED and all(0 <= record["value"] <= 1 for record in own)
+        is_count = all(type(record["value"]) is int for record in own)
+        is_share = all(0 <= record["value"] <= 1 for record in own)
+        is_share &= not is_count and name not in _UNBOUNDED
         figures = (_share if is_share else _estimate)(own, lambda record: record["value"])
         mean, *interval = map(math.exp, figures) if name == "log_perplexity" else figures
         plain = "perplexity" if name == "log_perplexity" else name

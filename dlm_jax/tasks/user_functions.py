@@ -172,7 +172,9 @@ def _grade(grader: Callable[[Json, str], Any], task: str, fields: Json, text: st
             raise UserError(
                 f"A grader's measure cannot be named {name}, as a table's own is. Rename it."
             )
-    measures = {name: float(value) for name, value in given.items()} or None
+    # A whole number stays one, which tells a count from a share.
+    counts = {name for name, of in given.items() if np.issubdtype(type(of), np.integer)}
+    measures = {name: (int if name in counts else float)(of) for name, of in given.items()} or None
     return Grade(
         score == 1, text, None if isinstance(score, bool) else float(score), measures=measures
     )

@@ -49,10 +49,15 @@ class TrainingNetwork(Network):
         step = super().layer_step(metadata, window)
 
         def gathering(state: State, own: Layer, index: Index, wanted: Columns | None) -> State:
+            # The barrier keeps a loop over several calls from gathering every layer beforehand.
+            hidden, own = jax.lax.optimization_barrier((state[0], own))
             joined = adaptation.merged(own, ["whole"]).items()
-            cast = {name: of.astype(dtype_of(name, self.dtype)) for name, of in joined}
+            cast = {
+                name: self._at_rest(name, of.astype(dtype_of(name, self.dtype)))
+                for name, of in joined
+            }
             layer = arrange_layer(self.config, self.mesh, False, cast)
-            return step((self._by_rows(state[0]), None), layer, index, wanted)
+            return step((self._by_rows(hidden), None), layer, index, wanted)
 
         return jax.checkpoint(gathering) if self.rematerialize else gathering
 
@@ -62,6 +67,13 @@ class TrainingNetwork(Network):
         return super()._scan(
             body, state, each, self.config.layers <= self.device.most_unrolled_layers
         )
+
+    def _at_rest(self, name: str, weight: Array) -> Array:
+        """Gathering a layer while it still has the stack's axis would transpose the whole stack."""
+        if (spec := weight_specs(self.config)["layers"].get(name)) is None:
+            return weight
+        resting = sharding.spread(placement(self.mesh, spec, stacked=False), spec.shape)
+        return jnp.asarray(jax.lax.with_sharding_constraint(weight, resting))
 
     def _by_rows(self, hidden: Hidden) -> Hidden:
         return sharding.constrained(self.mesh, ("batch",), hidden)

@@ -60,7 +60,9 @@ def test_a_model_and_a_run_that_is_killed_live_in_a_bucket(bucket, start, one, t
     first = start(*job)
     signal_host(first, 0, signal.SIGKILL, lambda: "00000000.json" in " ".join(list(bucket.objects)))
     fail(first)
-    assert one(*job)[0] == 0
+    assert json.loads(bucket.text("run/config.json"))["devices"]["count"] == 2
+    status, err = one(*job)
+    assert status == 0 and "are reused" in err and " 0 are reused" not in err
 
     assert main([*RUN, "--config.mesh=1,1", f"--out={tmp_path / 'local'}"]) == 0
     assert bucket.text("run/records.jsonl") == (tmp_path / "local" / "records.jsonl").read_text()
@@ -68,7 +70,6 @@ def test_a_model_and_a_run_that_is_killed_live_in_a_bucket(bucket, start, one, t
     assert {name.partition("/")[0] for name in stored} - {""} == {
         path.name for path in (tmp_path / "local").iterdir()
     }
-    assert json.loads(bucket.text("run/config.json"))["devices"]["count"] == 2
 
 
 @pytest.mark.parametrize("bucket", ["no markers"], indirect=True)

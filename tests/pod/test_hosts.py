@@ -64,7 +64,7 @@ def test_an_evaluation_survives_a_lost_host_then_sigterm_on_other_meshes(alone, 
     first = stored_files(tmp_path / "run")
     before = saved()
 
-    job = launch(*RUN, "--out=run", "--config.mesh=1,2", devices=1)
+    job = launch(*RUN, "--out=run", "--config.mesh=1,2", "--config.batch_size=1", devices=1)
     signal_host(job, 1, signal.SIGTERM, once=lambda: saved() > before)
     assert finish(job, status=130)[1].count("The same command resumes it") == 1
     parts = stored_files(tmp_path / "run")

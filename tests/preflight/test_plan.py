@@ -176,3 +176,26 @@ def test_the_search_ends_near_the_limit_after_few_compilations(true_limit, misju
     found = plan.most_rows(memory, lambda rows: 90 + misjudged * rows, capacity, 16, slack=1.1)
     assert min(true_limit, plan.MOST_ROWS) / 1.1 <= found <= true_limit
     assert len(tried) == len(set(tried)) <= 7
+
+
+def test_int8_fits_llada_on_one_v5e_chip_and_llada2_mini_on_a_24_gb_card():
+    for shape, chip, cache in (
+        ("llada-8b", "v5e:1x1", {"cache": "dual"}),
+        ("llada2-mini", "l4:1", {}),
+    ):
+        sampler = Sampler(FixedCount(1), length=256, block_length=32, **cache)
+        plain = Decoding(SHAPES[shape], "bfloat16", sampler, Request(0, [1] * 512))
+        sizes = [of.estimate(1, 1, 1) for of in (plain._replace(quantize="int8"), plain)]
+        assert sizes[0] < Topology.parse(chip).memory < sizes[1]
+
+
+@pytest.mark.parametrize("text", ["a100_40gb:2", "A100-40GB:2", "a100-40-2"])
+def test_the_smaller_a100_has_its_own_name(text):
+    assert Topology.parse(text) == Topology("a100_40gb", "2")
+
+
+def test_programs_need_the_compiler(dlm):
+    status, _, err = dlm(
+        "plan", "sudoku_ordering", "--topology=h100:1", "--programs=p", "--estimate"
+    )
+    assert status == 2 and "needs the GPU compiler" in err

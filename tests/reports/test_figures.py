@@ -140,6 +140,14 @@ def test_the_latex_compiles_alone_and_inside_a_paper(tmp_path):
 
     assert all(map(compiles, [*documents, "paper.tex"]))
 
+    wide = formats.latex(Results("Wide", [], [row("long " * 40)]))
+    (tmp_path / "wide.tex").write_text(wide)
+    for package, overflows in (("booktabs", True), ("booktabs,graphicx", False)):
+        own = paper.replace("booktabs", package).replace(inputs, r"\input{wide}")
+        (tmp_path / "paper.tex").write_text(own)
+        assert compiles("paper.tex")
+        assert (b"Overfull" in (tmp_path / "paper.log").read_bytes()) == overflows
+
 
 def test_pass_at_k_is_the_share_of_all_subsets_of_k_samples_that_hold_a_right_one():
     outcomes = [(1, 0, 0, 0, 0, 0), (0,) * 6, (0, 1, 1, 0, 1, 0)]

@@ -241,3 +241,11 @@ def test_a_block_causal_model_is_decoded_in_its_own_blocks(checkpoint, tmp_path)
     with decoded() as samplers:
         dlm_jax.run(BASE | keys, "one", **{"settings.length": 8})
     assert [sampler.block_length for sampler in samplers] == [4]
+
+
+def test_a_count_is_no_share_even_if_it_is_only_ever_0_or_1():
+    def grader(example, text):
+        return {"correct": True, "faults": 0, "is_faulty": False}
+
+    metrics = run(grader=grader)[0].rows[0]["metrics"]
+    assert metrics["faults_interval"] == [0, 0] and metrics["is_faulty_interval"][1] > 0.5

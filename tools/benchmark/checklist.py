@@ -22,16 +22,14 @@ def items(tiny: bool) -> dict[str, str]:
     """The benchmark's flags for each item, the most important first."""
     full = {"llada-8b": "tiny", "dream-7b": "tiny", "sdar-8b": "tiny-blocks"}
     full["llada2-mini"] = "tiny-experts"
-    plan = [("llada-8b", of) for of in ("correctness", "dual", "batched", "none", "prefix")]
+    plan = [("llada-8b", of) for of in ("dual", "int8", "batched")] + [("llada2-mini", "exact")]
+    plan += [("llada-8b", of) for of in ("none", "prefix")]
     plan += [("dream-7b", of) for of in ("dual", "batched", "none", "prefix")]
-    plan += [
-        (shape, of) for shape in ("sdar-8b", "llada2-mini") for of in ("exact", "exact-batched")
-    ]
+    plan += [("sdar-8b", "exact"), ("sdar-8b", "exact-batched"), ("llada2-mini", "exact-batched")]
     plan += [("llada-8b", of) for of in ("drafts", "refresh", "policies")]
     sizes = "--response 32 --prompt 32 --batch 2 --repeats 1 --peer" if tiny else "--response 256"
-    batch = "" if tiny else " --batch 64"
     return {
-        f"{shape} {work}": f"--shape {full[shape] if tiny else shape} --work {work}{batch} {sizes}"
+        f"{shape} {work}": f"--shape {full[shape] if tiny else shape} --work {work} {sizes}"
         for shape, work in plan
     }
 

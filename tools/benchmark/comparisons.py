@@ -8,7 +8,7 @@ from tools.benchmark.workloads import BLOCK, SHAPES, Work
 OURS, BASELINE = "dlm-jax", "the baseline"
 PEERS = {"eager": "eager PyTorch", "compiled": "compiled PyTorch"}
 _UNCACHED_CALLS = 8  # They all cost the same, so a few tell the time of any number.
-_BIDIRECTIONAL = ("none", "prefix", "dual", "batched", "refresh", "drafts", "policies")
+_BIDIRECTIONAL = ("none", "prefix", "dual", "batched", "int8", "refresh", "drafts", "policies")
 _BLOCK_CAUSAL = ("exact", "exact-batched", "shared", "experts")
 NAMES = (*_BIDIRECTIONAL, *_BLOCK_CAUSAL)
 
@@ -47,6 +47,9 @@ def _bidirectional(
         work = one._replace(prompt=2 * like.prompt, response=8 * BLOCK, steps=8)
         rivals = {"`refresh_every=1`": Contender(OURS, work)}
         yield _titled(work._replace(refresh_every=8), rivals, "`refresh_every=8`")
+    elif name == "int8":
+        work = one._replace(dtype="bfloat16", response=max(responses))
+        yield _titled(work._replace(dtype="int8"), {"bfloat16": Contender(OURS, work)}, "int8")
     elif name == "drafts":
         yield _titled(one._replace(drafts=4), {"no drafts": Contender(OURS, one)}, "`drafts=4`")
     elif name == "policies":

@@ -17,7 +17,8 @@ import dlm_jax
 from dlm_jax import FixedSteps, Model, Sampler, generate, sharding
 from dlm_jax.checkpoints.model import describe
 from dlm_jax.models import devices
-from dlm_jax.models.network import Network
+from dlm_jax.models.network import Network, weight_specs
+from dlm_jax.models.quantization import SCALE, is_quantized, quantized
 from dlm_jax.models.weights import Weights
 from tools.benchmark.workloads import Decoded, Work, pool
 
@@ -33,13 +34,15 @@ def random_model(work: Work, on: Any = None) -> Model:
     mesh = sharding.make_mesh((1, 1), [on or jax.devices()[0]])
     values = jax.device_put(pool(), sharding.replicated(mesh))
     weights: Weights = {"shared": {}, "layers": {}}
+    specs = weight_specs(work.config)
     for name, layer, *how in work.tensors():
-        tensor = _cut(values, work.dtype, *how)
-        if layer is None:
-            weights["shared"][name] = tensor
-        else:
-            weights["layers"][name] = (*weights["layers"].get(name, ()), tensor)
-    network = Network(weights, work.config, devices.choose(mesh, work.config, work.dtype))
+        group = "shared" if layer is None else "layers"
+        parts = {name: _cut(values, work.float_dtype, *how)}
+        if work.dtype == "int8" and is_quantized(name, specs[group][name]):
+            parts[name], parts[name + SCALE] = jax.jit(quantized)(parts[name])
+        for key, part in parts.items():
+            weights[group][key] = part if layer is None else (*weights[group].get(key, ()), part)
+    network = Network(weights, work.config, devices.choose(mesh, work.config, work.float_dtype))
     return Model(work.shape, network, describe("sudoku_small").tokenizer).arranged()
 
 
@@ -73,7 +76,7 @@ class Ours:
         for rows, inner, columns in (size,) * 3, own:
             # Random values: a GPU multiplies constant ones faster than real weights.
             left, right, flipped = (
-                jax.random.normal(jax.random.key(0), shape, work.dtype)
+                jax.random.normal(jax.random.key(0), shape, work.float_dtype)
                 for shape in ((rows, inner), (inner, columns), (columns, inner))
             )
             ways: list[Any] = [(jnp.matmul, left, right), (jnp.inner, left, flipped)]

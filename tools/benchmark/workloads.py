@@ -81,6 +81,7 @@ class Work(NamedTuple):
 
     shape: str
     dtype: str
+    """ "int8" stands for bfloat16 with quantised weights."""
     cache: str
     """It is "exact" for a block-causal shape."""
     batch: int
@@ -99,6 +100,10 @@ class Work(NamedTuple):
     @property
     def config(self) -> ModelConfig:
         return SHAPES[self.shape]
+
+    @property
+    def float_dtype(self) -> str:
+        return "bfloat16" if self.dtype == "int8" else self.dtype
 
     @property
     def calls(self) -> int:
@@ -161,7 +166,8 @@ class Work(NamedTuple):
         weights = self._layer_weights(1 - unused, least_axes=1) + config.vocab_size * config.width
         cached = self.batch * max(0, keys - columns)
         cache = 2 * config.layers * cached * config.kv_heads * config.head_size
-        return (weights + cache) * (2 if self.dtype == "bfloat16" else 4)
+        size = 4 if self.dtype == "float32" else 2
+        return weights * (1 if self.dtype == "int8" else size) + cache * size
 
     def _layer_weights(self, share_of_experts: float, least_axes: int) -> float:
         return sum(

@@ -16,11 +16,12 @@ from dlm_jax.models import attention
 from dlm_jax.models.attention import Heads, Mask
 from dlm_jax.models.cache import Cache, Index
 from dlm_jax.models.config import ModelConfig
+from dlm_jax.models.quantization import Matrix
 
 Rows = Float[Array, "rows width"]
 Chosen = Int[Array, "rows chosen"]
 """Each token's experts. The number of experts stands for none."""
-Matrices = tuple[Array, ...]
+Matrices = tuple[Matrix, ...]
 """The gate, up and down matrices of the experts, which lie along the first axis."""
 
 
@@ -38,6 +39,8 @@ class Device:
     """A long prompt enters an exact cache in chunks of this size, which keep the device busy."""
     free_tokens = 256
     """Up to this many tokens a call only waits for the weights, so its width costs no time."""
+    refresh_tokens = 0
+    """Rows that need a refresh share one call, up to this many tokens on each device."""
     most_unrolled_layers = 0
     """Up to this many layers train faster unrolled than scanned."""
 
@@ -65,15 +68,22 @@ class Device:
     def linear(
         self,
         inputs: Float[Array, "*rows inputs"],
-        weight: Float[Array, "*outputs inputs"],
+        matrix: Matrix,
         dtype: DTypeLike | None = None,
     ) -> Float[Array, "..."]:
+        """Multiply by a matrix of shape [*outputs, inputs]."""
+        weight, scale = matrix
+        if scale is not None:
+            outputs = self.linear(inputs, Matrix(weight), dtype)
+            return (outputs * scale[..., 0]).astype(outputs.dtype)
         if weight.dtype.itemsize > inputs.dtype.itemsize:
             # A weight is kept wider where rounding would undo an adapter's change.
             with self.exact_products(weight.dtype):
-                outputs = self.linear(inputs.astype(weight.dtype), weight)
+                outputs = self.linear(inputs.astype(weight.dtype), Matrix(weight))
             return outputs.astype(dtype or inputs.dtype)
-        outputs = self.product(inputs.reshape(-1, inputs.shape[-1]), weight, dtype)
+        # The compiler converts 8-bit weights inside the product, so it makes no copy of them.
+        rows = inputs.reshape(-1, inputs.shape[-1])
+        outputs = self.product(rows, weight.astype(inputs.dtype), dtype)
         return outputs.reshape(*inputs.shape[:-1], *weight.shape[:-1])
 
     def product(self, rows: Rows, weight: Array, dtype: DTypeLike | None) -> Float[Array, "..."]:
@@ -91,10 +101,14 @@ class Device:
     ) -> Float[Array, "rows chosen width"]:
         """Each chosen expert's output for its token. An expert gets about `usual_load` tokens."""
         order = jnp.argsort(chosen.reshape(-1))
-        loads = jnp.bincount(chosen.reshape(-1), length=len(matrices[0]))
+        loads = jnp.bincount(chosen.reshape(-1), length=count_of(matrices))
 
-        def product(rows: Array, weights: Array) -> Array:
-            outputs = jax.lax.ragged_dot(rows.astype(weights.dtype), weights.swapaxes(1, 2), loads)
+        def product(rows: Array, matrix: Matrix) -> Array:
+            wider = jnp.promote_types(rows.dtype, matrix.values.dtype)
+            weights = matrix.values.astype(wider).swapaxes(1, 2)
+            outputs = jax.lax.ragged_dot(rows.astype(wider), weights, loads)
+            if matrix.scale is not None:
+                outputs *= matrix.scale[chosen.reshape(-1)[order], :, 0]
             return jnp.asarray(outputs, rows.dtype)
 
         outputs = gated(product, tokens[order // chosen.shape[1]], matrices)
@@ -124,7 +138,12 @@ class Device:
         return attended
 
 
-def gated(product: Callable[[Array, Any], Array], rows: Array, matrices: Matrices) -> Array:
+def count_of(matrices: Matrices) -> int:
+    """The number of experts."""
+    return len(matrices[0].values)
+
+
+def gated(product: Callable[[Array, Matrix], Array], rows: Array, matrices: Matrices) -> Array:
     """An expert's MLP."""
     gate, up, down = matrices
     return product(jax.nn.silu(product(rows, gate)) * product(rows, up), down)

@@ -15,7 +15,7 @@ from dlm_jax.models import attention
 from dlm_jax.models.attention import Heads, Mask
 from dlm_jax.models.cache import Cache, Index
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.devices.base import Chosen, Device, Matrices, Rows, gated
+from dlm_jax.models.devices.base import Chosen, Device, Matrices, Rows, count_of, gated
 from dlm_jax.models.devices.tiles import Tiles, rows_at
 
 _FEW_ROWS = 128
@@ -81,7 +81,7 @@ class Cpu(Device):
     ) -> Float[Array, "rows chosen width"]:
         """On a CPU, `ragged_dot` would compute every expert for every row."""
         size = min(max(8, 1 << (usual_load // 2).bit_length()), _FEW_ROWS)
-        tiles = Tiles.of(chosen, len(matrices[0]), size)
+        tiles = Tiles.of(chosen, count_of(matrices), size)
         return tiles.unsorted(_used_tiles(self, tokens, tiles, matrices))
 
 
@@ -96,7 +96,7 @@ def _used_tiles(device: Device, tokens: Rows, tiles: Tiles, matrices: Matrices) 
         return outputs.at[at].set(_tile(device, tokens, tiles, matrices, at))
 
     blank = jnp.zeros((*tiles.sources.shape, tokens.shape[1]), tokens.dtype)
-    outputs: Array = jax.lax.fori_loop(0, (tiles.owners < len(matrices[0])).sum(), run, blank)
+    outputs: Array = jax.lax.fori_loop(0, (tiles.owners < count_of(matrices)).sum(), run, blank)
     return outputs
 
 

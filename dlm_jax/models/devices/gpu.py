@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -11,12 +11,21 @@ from jaxtyping import Array, Float, Int
 from dlm_jax.models.attention import Heads, Mask
 from dlm_jax.models.cache import Cache, Index
 from dlm_jax.models.config import ModelConfig
-from dlm_jax.models.devices.base import Chosen, Device, Matrices, Rows, gated
+from dlm_jax.models.devices import kernel_checks
+from dlm_jax.models.devices.base import Chosen, Device, Matrices, Rows, count_of, gated
+from dlm_jax.models.devices.tiles import HOPPER_TILE, Tiles, rows_at
 
 _CAPACITY = 128  # With about this many rows, a product takes as long as reading its weights.
 
 
+@dataclasses.dataclass(frozen=True)
 class Gpu(Device):
+    fuses_experts: bool = False
+    """Whether the experts use the kernel for Hopper, which reads only those that were chosen."""
+
+    # A product with fewer rows than this leaves part of the card idle in its last wave of tiles.
+    refresh_tokens = 4096
+
     @property
     def capability(self) -> float:
         """CUDA's compute capability, or 0 for a card of another maker."""
@@ -24,8 +33,15 @@ class Gpu(Device):
         return float(name.rstrip("af")) if name[:1].isdigit() else 0.0
 
     def with_kernels(self, config: ModelConfig, attention: bool) -> Self:
+        device = self
         fits = config.head_size % 8 == 0 and config.head_size <= 128 and self.capability >= 8
-        return dataclasses.replace(self, fuses_attention=attention and fits)
+        if attention and fits:
+            fused = dataclasses.replace(device, fuses_attention=True)
+            device = fused if kernel_checks.attention_agrees(fused, device, config) else device
+        if config.experts and int(self.capability) == 9:
+            fused = dataclasses.replace(device, fuses_experts=True)
+            device = fused if kernel_checks.experts_agree(fused, device, config) else device
+        return device
 
     def attend(self, queries: Heads, keys: Heads, values: Heads, mask: Mask) -> Heads:
         if not self._can_fuse(keys.shape[1], mask):
@@ -69,11 +85,23 @@ class Gpu(Device):
     def experts(
         self, tokens: Rows, chosen: Chosen, matrices: Matrices, usual_load: int
     ) -> Float[Array, "rows chosen width"]:
+        fits = all(
+            of.values.dtype == tokens.dtype and of.values.shape[1] % HOPPER_TILE[1] == 0
+            for of in matrices
+        )
+        if self.fuses_experts and fits:
+            outputs: Array = _by_kernel(self, tokens, chosen, matrices)
+            return outputs
+        return self.in_rounds(tokens, chosen, matrices)
+
+    def in_rounds(
+        self, tokens: Rows, chosen: Chosen, matrices: Matrices
+    ) -> Float[Array, "rows chosen width"]:
         """Every expert takes up to `_CAPACITY` of its tokens in each round of batched products.
 
         Gathering the chosen experts' matrices would copy them, which costs more than this padding.
         """
-        count, capacity = len(matrices[0]), min(len(tokens), _CAPACITY)
+        count, capacity = count_of(matrices), min(len(tokens), _CAPACITY)
         earlier = jnp.cumsum(jax.nn.one_hot(chosen, count, dtype=int).sum(1), axis=0) - 1
         turns = jnp.take_along_axis(earlier, chosen, axis=1, mode="fill", fill_value=-1)
 
@@ -94,3 +122,21 @@ class Gpu(Device):
         if len(tokens) <= capacity:
             return one_round(blank, 0)
         return jax.lax.scan(round_if_needed, blank, jnp.arange(0, len(tokens), capacity))[0]
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _by_kernel(device: Gpu, tokens: Rows, chosen: Chosen, matrices: Matrices) -> Array:
+    from dlm_jax.models.devices.hopper import grouped_product  # Slow to import.
+
+    gate, up, down = (matrix.values for matrix in matrices)
+    arranged = Tiles.shared if len(tokens) <= HOPPER_TILE[0] else Tiles.of
+    tiles = arranged(chosen, count_of(matrices), HOPPER_TILE[0])
+    rows = rows_at(tokens, tiles.sources.reshape(-1))
+    inner = grouped_product(rows, tiles.owners, [gate, up], lambda a, b: jax.nn.silu(a) * b)
+    return tiles.unsorted(grouped_product(inner, tiles.owners, [down]))
+
+
+@_by_kernel.defjvp
+def _gradient_in_rounds(device: Gpu, primals: tuple[Any, ...], tangents: tuple[Any, ...]) -> Any:
+    """A training batch reaches every expert, so plain products read no more than the kernel."""
+    return jax.jvp(device.in_rounds, primals, tangents)

@@ -146,11 +146,12 @@ class _RevealTruth(Wrapper):
     needs = Needs(logits=True)
 
     def step(self, state: PyTree, seen: Observation) -> tuple[Decision, PyTree]:
-        table = self.network.weights["shared"]["embedding"].astype(jnp.float32)
+        table = self.network.weights["shared"]["embedding"]
         truth = self.truth.at[seen.columns].get(mode="clip")
-        true_target = table[truth] - table[self.network.config.mask_id]
+        true_target = table[truth].astype(jnp.float32) - table[self.network.config.mask_id]
         error = predict.target_of(self.network, seen.logits, seen.token, 0) - true_target
-        squared_error = jnp.square(error).sum(-1) / jnp.square(table).sum(-1).mean()
+        usual_square = jnp.square(table.astype(jnp.float32)).sum(-1).mean()
+        squared_error = jnp.square(error).sum(-1) / usual_square
         loss, is_right = cross_entropy(seen.logits, truth), seen.token == truth
         each = loss, squared_error, is_right, seen.confidence
         count = seen.mask_count[:, 0]

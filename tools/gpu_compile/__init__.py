@@ -1,0 +1,1 @@
+"""Real widths under XLA's GPU compiler, with no GPU. See docs/performance.md."""

@@ -7,6 +7,7 @@ from .api.experiments import run as run
 from .api.experiments import train as train
 from .checkpoints.convert import convert as convert
 from .checkpoints.convert import export as export
+from .checkpoints.families.own import register_family as register_family
 from .checkpoints.model import Model as Model
 from .checkpoints.model import load as load
 from .decoding.canvas import Canvas as Canvas
@@ -31,6 +32,7 @@ from .inference.sampler import Sampler as Sampler
 from .methods.adablock import AdaBlock as AdaBlock
 from .methods.block_diffusion import PlannedCounts as PlannedCounts
 from .methods.block_diffusion import QuotaThreshold as QuotaThreshold
+from .methods.block_diffusion import SubBlockThreshold as SubBlockThreshold
 from .methods.block_diffusion import TokenEditing as TokenEditing
 from .methods.contraction import Contraction as Contraction
 from .methods.daedal import DAEDAL as DAEDAL
@@ -49,7 +51,10 @@ from .methods.remdm import ReMDM as ReMDM
 from .methods.rl_policy import RLPolicy as RLPolicy
 from .methods.threshold import Factor as Factor
 from .methods.threshold import Threshold as Threshold
+from .models.config import ModelConfig as ModelConfig
 from .policies.store import load_policy as load_policy
 from .tasks.grading import grade as grade
+from .training.post_training.estimators import Likelihood as Likelihood
+from .training.post_training.estimators import Responses as Responses
 
 __version__: str

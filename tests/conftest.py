@@ -52,7 +52,7 @@ def checkpoint(tmp_path_factory):
 
     @functools.cache
     def write(family):
-        writer = tiny_qwen3 if family in tiny_qwen3.FAMILIES else tiny
+        writer = tiny if family in tiny.FAMILIES else tiny_qwen3
         return writer.write(family, tmp_path_factory.mktemp(family))
 
     return write

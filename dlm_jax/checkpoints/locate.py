@@ -109,11 +109,14 @@ def locate(source: storage.PathLike, *, weights: bool = True) -> Path:
 
 
 def find_peft_adapter(source: storage.PathLike) -> Path | None:
-    """Return the folder if `source` is a PEFT folder, its training's or a hub id; else None."""
+    """Return the folder if `source` is a PEFT folder, its training's, a shipped one or a hub id."""
     path = storage.as_path(source)
     if not path.exists() and _HUB_ID.fullmatch(str(source)):
         return _snapshot(str(source), [*PEFT_FILES, USAGE]).path
-    return next((of for of in (path, path / "model") if (of / PEFT_CONFIG).is_file()), None)
+    shipped = [] if path.exists() else [SHIPPED / "adapters" / str(source)]
+    return next(
+        (of for of in (path, path / "model", *shipped) if (of / PEFT_CONFIG).is_file()), None
+    )
 
 
 def locate_trained(kind: str, source: storage.PathLike, shipped: Path) -> Path:

@@ -17,7 +17,7 @@ from dlm_jax.errors import UserError, first_line, logging_disabled
 
 Chat = Sequence[Mapping[str, Any]]
 _TURN_ENDS = ("<|eot_id|>", "<|im_end|>", "<|role_end|>")
-_MASKS = ("<|mask|>", "<|MASK|>")
+_MASKS = ("<|mask|>", "<|MASK|>", "|<MASK>|")
 
 
 class Tokenizer:

@@ -22,7 +22,7 @@ FORMAT_VERSION = 1
 
 
 class Usage(Section):
-    sampler: Literal["", "llada2", "llada21", "sdar", "dllm_mdlm", "dllm_bd3lm"] = ""
+    sampler: Literal["", "llada2", "llada21", "sdar", "dllm_mdlm", "dllm_bd3lm", "fastdllm_v2"] = ""
     """The official sampler to use by default, where plain decoding by confidence would not do."""
     block_length: NonNegativeInt = 0
     """If positive, attention is block-causal, in blocks of this length."""
@@ -82,7 +82,7 @@ class Usage(Section):
         return self.but({"block_length": length, "block_causal": start})
 
     def applied_to(self, config: ModelConfig) -> ModelConfig:
-        if self.block_length and (config.shifted or config.position_groups):
+        if self.block_length and not config.can_use_blocks:
             raise UserError("This model cannot work block by block. Leave out block_length.")
         return dataclasses.replace(
             config,

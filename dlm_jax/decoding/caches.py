@@ -5,6 +5,7 @@ and then attends to the cache from its start.
 """
 
 import dataclasses
+import itertools
 from typing import Any, NamedTuple
 
 import jax
@@ -111,6 +112,7 @@ class DualCache(PrefixCache):
 
 
 @jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
 class AppendOnlyCache(CachePolicy):
     """The exact cache of causal and block-causal models, whose earlier blocks never change.
 
@@ -118,17 +120,25 @@ class AppendOnlyCache(CachePolicy):
     stored tokens, so a row starts from any row of its shard that began with the same text.
     """
 
+    sub_block: int = 0
+    """If positive, a call runs only so many columns where it can, which is not exact."""
     stores = True
 
     def calls(self, network: Network, layout: Layout, canvas: Canvas, tags: Any) -> list[Call]:
-        block, shift = layout.block_length, int(network.config.shifted)
+        # A causal model's block is the token that it predicts, which is never run.
+        block, unrun = layout.block_length, int(network.config.causal)
         own, first = _tags(layout, canvas), _first(canvas)
-        start = jnp.minimum(first + _common_length(own, tags), canvas.block_start - shift)
+        # Under the shift, a block's first token is predicted by the column before it.
+        looks_back = network.config.shifted & _at(canvas.masked, canvas.block_start)
+        start = jnp.minimum(first + _common_length(own, tags), canvas.block_start - looks_back)
         start = jnp.maximum(layout.block_start(start), first)
-        end = canvas.block_end - shift
+        end = whole_end = canvas.block_end - unrun
+        if self.sub_block:
+            start, end = self._narrowed(canvas, start, end)
 
         def call(due: Rows, width: int) -> Call:
-            reach = jnp.minimum(layout.block_start(start + width), end)
+            decides = end - start <= width
+            reach = jnp.where(decides, end, layout.block_start(start + width))
             final = jnp.minimum(reach, canvas.block_start)  # The keys before this column stay true.
             return Call(
                 due=canvas.unfinished & due,
@@ -136,18 +146,28 @@ class AppendOnlyCache(CachePolicy):
                 end=reach,
                 widths=(width,),
                 processed=_count(canvas, start, reach),
-                visible=reach,
-                decides=reach == end,
+                visible=jnp.where(decides, whole_end, reach),
+                decides=decides,
                 tags=jnp.where(jnp.arange(layout.length) < (final - first)[:, None], own, NO_TAG),
             )
 
-        one_block, two_blocks, missing = block - shift, 2 * block - shift, end - start
+        widths = {2 * block - unrun, block - unrun, min(self.sub_block, block - unrun), 0}
+        widest, *narrower = sorted(widths, reverse=True)
         chunk = max(2 * block, min(network.device.prefill_tokens, layout.length))
-        calls = [call(missing > two_blocks, chunk)._replace(rows=1)]
-        calls.append(call((missing > one_block) & (missing <= two_blocks), two_blocks))
-        if one_block:  # A causal model's block is the token that it predicts, which is never run.
-            calls.append(call(missing <= one_block, one_block))
+        calls = [call(end - start > widest, chunk)._replace(rows=1)]
+        for width, next_width in itertools.pairwise([widest, *narrower]):
+            calls.append(call((end - start > next_width) & (end - start <= width), width))
         return calls
+
+    def _narrowed(self, canvas: Canvas, start: PerRow, end: PerRow) -> tuple[PerRow, PerRow]:
+        """The first mask's sub-block, once a call has seen the block's first token and its own."""
+        first_mask = canvas.masked.argmax(-1)
+        own = first_mask - (first_mask - canvas.block_start) % self.sub_block
+        is_stored = (start >= canvas.block_start) & (canvas.block_step > 0)
+        is_stored &= _at(canvas.commit_step, canvas.block_start) != canvas.nfe - 1
+        narrows = is_stored & (own < first_mask)
+        own_start, own_end = jnp.maximum(own, start), jnp.minimum(own + self.sub_block, end)
+        return jnp.where(narrows, own_start, start), jnp.where(narrows, own_end, end)
 
     def tag_count(self, layout: Layout) -> int:
         return layout.length
@@ -163,6 +183,10 @@ def _window(
     widths = tuple(width + shift for width in widths)
     processed = _count(canvas, start, end)
     return Call(canvas.unfinished, start - shift, end, widths, processed, visible=_end(canvas))
+
+
+def _at(rows: Array, column: PerRow) -> Array:
+    return jnp.asarray(take(rows, column[:, None])[:, 0])
 
 
 def _first(canvas: Canvas) -> PerRow:

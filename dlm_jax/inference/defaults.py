@@ -10,6 +10,7 @@ _OFFICIAL_RULES: dict[str, tuple[str, Json]] = {
     "llada2": ("quota_threshold", {"threshold": 0.95}),
     "llada21": ("token_editing", {}),
     "sdar": ("quota_threshold", {"threshold": 0.85}),
+    "fastdllm_v2": ("sub_block_threshold", {}),
 }
 
 
@@ -29,6 +30,9 @@ def with_defaults(model: Description, method: str | None, given: Json) -> tuple[
         usual, usual_settings = "flow", usage.flow
 
     implied = [name for key, name in _IMPLIED_METHODS.items() if key in given]
+    if usual == "sub_block_threshold":  # This is the model's own threshold.
+        implied = [usual if name == "threshold" else name for name in implied]
+        usual_settings = {"greedy_first": True} if given.get("temperature") else {}
     if "policy" in given:
         implied = [store.load_policy(given["policy"]).method]
         trained = store.trained_with(given["policy"])

@@ -8,7 +8,12 @@ from typing import Any
 from dlm_jax.decoding.rule import Rule
 from dlm_jax.errors import UserError, require_choice, require_flag, require_integer, require_number
 from dlm_jax.inference.sampler import Sampler
-from dlm_jax.methods.block_diffusion import PlannedCounts, QuotaThreshold, TokenEditing
+from dlm_jax.methods.block_diffusion import (
+    PlannedCounts,
+    QuotaThreshold,
+    SubBlockThreshold,
+    TokenEditing,
+)
 from dlm_jax.methods.entropy_bound import EntropyBound
 from dlm_jax.methods.ordering import scores
 from dlm_jax.methods.ordering.schedules import DreamSchedule, FixedCount, FixedSteps, Vanilla
@@ -18,6 +23,7 @@ from dlm_jax.methods.threshold import Factor, Threshold
 _DLLM_NAMES = {"max_new_tokens": "gen_length", "block_size": "block_length"}
 _SYNONYMS = {
     "dream": {"max_new_tokens": "gen_length"},
+    "fastdllm_v2": _DLLM_NAMES,
     "dllm_mdlm": _DLLM_NAMES,
     "dllm_bd3lm": _DLLM_NAMES,
 }
@@ -33,8 +39,8 @@ _DREAM_SCORES = {
 def official(name: str, **settings: Any) -> Sampler:
     """An official sampler, with a paper's settings pasted in.
 
-    The names are `llada`, `dream`, `fastdllm_llada`, `llada2`, `llada21`, `sdar`, `dllm_mdlm` and
-    `dllm_bd3lm`. docs/samplers.md lists their arguments, and our deliberate differences.
+    The names are `llada`, `dream`, `fastdllm_llada`, `fastdllm_v2`, `llada2`, `llada21`, `sdar`,
+    `dllm_mdlm` and `dllm_bd3lm`. docs/samplers.md lists their arguments, and where we differ.
     """
     require_choice("official sampler", name, _SAMPLERS)
     build = _SAMPLERS[name]
@@ -153,9 +159,9 @@ def _llada21(
     )
 
 
-def _as_llada2(rule: Rule, length: int, block: int, tokens: dict[str, Any], **stop: Any) -> Sampler:
+def _as_llada2(rule: Rule, length: int, block: int, tokens: dict[str, Any], **loop: Any) -> Sampler:
     """Greedy decoding ignores the filters. When sampling, the confidence is taken after them."""
-    settings: dict[str, Any] = tokens | stop | {"tempered_scores": bool(tokens.get("temperature"))}
+    settings: dict[str, Any] = tokens | loop | {"tempered_scores": bool(tokens.get("temperature"))}
     return Sampler(
         rule,
         length=length,
@@ -199,6 +205,23 @@ def _sdar(
     return Sampler(
         rules[remasking_strategy], length=gen_length, block_length=block_length, **settings
     )
+
+
+def _fastdllm_v2(
+    tokens: dict[str, Any],
+    gen_length: int = 2048,
+    block_length: int = 32,
+    small_block_size: int = 8,
+    threshold: float = 0.9,
+    use_block_cache: bool = False,
+) -> Sampler:
+    size = require_integer("small_block_size", small_block_size, least=1)
+    if require_integer("block_length", block_length, least=1) % size:
+        raise UserError(f"small_block_size {size} must divide block_length {block_length}.")
+    rule = SubBlockThreshold(threshold, size, greedy_first=bool(tokens.get("temperature")))
+    stops = {"stop_at_end": True, "stop_when": "block_ends"}
+    cache = require_flag("use_block_cache", use_block_cache)
+    return _as_llada2(rule, gen_length, block_length, tokens, block_cache=cache, **stops)
 
 
 def _dllm(
@@ -248,6 +271,7 @@ _SAMPLERS: dict[str, Callable[..., Sampler]] = {
     "llada": _llada,
     "dream": _dream,
     "fastdllm_llada": _fastdllm_llada,
+    "fastdllm_v2": _fastdllm_v2,
     "llada2": _llada2,
     "llada21": _llada21,
     "sdar": _sdar,

@@ -7,7 +7,7 @@ from dlm_jax.decoding.rule import Rule
 from dlm_jax.errors import UserError, require_choice, require_flag, require_number
 from dlm_jax.inference.sampler import LOOP_SETTINGS, Sampler
 from dlm_jax.methods.adablock import AdaBlock
-from dlm_jax.methods.block_diffusion import QuotaThreshold, TokenEditing
+from dlm_jax.methods.block_diffusion import QuotaThreshold, SubBlockThreshold, TokenEditing
 from dlm_jax.methods.contraction import Contraction
 from dlm_jax.methods.daedal import DAEDAL
 from dlm_jax.methods.entropy_bound import EntropyBound
@@ -65,6 +65,7 @@ _CLASSES: dict[str, Any] = {
     "adablock": AdaBlock,
     "quota_threshold": QuotaThreshold,
     "token_editing": TokenEditing,
+    "sub_block_threshold": SubBlockThreshold,
 }
 _SETTINGS = {
     "vanilla": ("steps",),

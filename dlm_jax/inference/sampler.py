@@ -12,6 +12,7 @@ from dlm_jax.decoding.predict import TokenSampling, Vocabulary
 from dlm_jax.decoding.rule import Rule, Wrapper
 from dlm_jax.errors import UserError, require_choice, require_integer
 from dlm_jax.inference.shapes import bucket
+from dlm_jax.methods.block_diffusion import SubBlockThreshold
 from dlm_jax.methods.budget import WithinBudget
 from dlm_jax.methods.call_trace import WithTrace
 from dlm_jax.methods.flow.method import Flow, WithFlow
@@ -45,6 +46,8 @@ class Sampler:
         exact_cache: Causal and block-causal decodes use their exact cache, whatever `cache` says.
         block_causal: Let a block see only itself and the earlier ones, with blocks counted
             "from_prompt" or "from_response". A block-causal model has its own default.
+        block_cache: Under `SubBlockThreshold`, most calls run only their sub-block, and reuse the
+            keys of the rest of the block (Fast-dLLM v2). This changes results.
         drafts: Each call also verifies this many guessed next states. The tokens stay the same.
         temperature: Of the candidate tokens; 0 takes the likeliest.
         top_p: Keep the likeliest tokens that together exceed this mass.
@@ -99,6 +102,7 @@ class Sampler:
     drafts: NonNegativeInt = 0
     stop_when: Literal["settled", "block_ends", "end_committed"] = "settled"
     stop_tokens: Literal["end", "eos"] | tuple[NonNegativeInt, ...] = "end"
+    block_cache: bool = False
 
     def __post_init__(self) -> None:
         _check_rule(self.rule)
@@ -121,6 +125,15 @@ class Sampler:
         for is_refused, reason in (
             (self.drafts and self.flow, "A flow's soft states cannot be guessed. Set drafts=0."),
             (self.drafts and needs.branches, f"{name} runs branches of its own. Set drafts=0."),
+            (
+                self.block_cache and not isinstance(self.rule, SubBlockThreshold),
+                "block_cache goes with the method sub_block_threshold. Turn it off.",
+            ),
+            (
+                self.block_cache
+                and (self.budget or self.drafts or self.flow or not self.exact_cache),
+                "block_cache needs the exact cache, and no budget, drafts or flow. Turn it off.",
+            ),
             (self.growth and needs.room, f"{name} inserts masks of its own. Set growth=0."),
             (grower and self.flow, f"A text cannot grow under a flow. Drop {grower} or flow."),
             (
@@ -184,7 +197,8 @@ class Sampler:
         needs, cache = needs_of(rule), CachePolicy()
         if own.block_causal or config.causal:
             # A rule that reads later blocks needs them run, which leaves little to cache.
-            cache = AppendOnlyCache() if self.exact_cache and not needs.response else cache
+            size = getattr(own.rule, "small_block_size", 0) * self.block_cache
+            cache = AppendOnlyCache(size) if self.exact_cache and not needs.response else cache
         elif self.cache != "none":
             cache = _APPROXIMATE_CACHES[self.cache](self.refresh_every)
         return Decoder(rule, needs, Vocabulary.of(config, newline_ids), sampling, cache)
@@ -217,8 +231,10 @@ class Sampler:
         for name in ("suppress_eos", "defer_end", "stop_at_end"):
             if getattr(self, name) and not config.end_ids:
                 raise UserError(f"{name} needs an end token, and this model has none. Turn it off.")
-        if self.block_causal and (config.shifted or config.position_groups):
+        if self.block_causal and not config.can_use_blocks:
             raise UserError("This model cannot decode block-causally. Leave out block_causal.")
+        if self.block_cache and not (self.block_causal or config.block_length):
+            raise UserError("block_cache needs a block-causal model. Use cache=dual instead.")
         if self.block_causal and not (self.block_length or config.block_length):
             raise UserError("block_causal needs a block_length.")
         self.for_model(config)  # The model's own blocks may not go with the rule.

@@ -1,4 +1,4 @@
-"""The rules of the block-causal models' own samplers: LLaDA2.0 and 2.1, SDAR, and dllm's."""
+"""The rules of block-causal models' own samplers: LLaDA2, SDAR, Fast-dLLM v2 and dllm's."""
 
 from typing import NamedTuple
 
@@ -9,6 +9,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from dlm_jax.decoding.canvas import Counts, Positions, Scores
 from dlm_jax.decoding.decision import Decision
+from dlm_jax.decoding.decoder import Static
 from dlm_jax.decoding.needs import Needs
 from dlm_jax.decoding.observation import Observation
 from dlm_jax.methods.ordering import scores
@@ -62,6 +63,35 @@ class TokenEditing(NamedTuple):
         hold = has_changed & (post_steps[:, 0] < self.max_post_steps)
         most = seen.block_size + self.max_post_steps
         return Decision(fills | edits, hold=hold, max_calls=most), post_steps
+
+
+class SubBlockThreshold(NamedTuple):
+    """Fast-dLLM v2: a threshold in sub-blocks, from left to right.
+
+    A block's first token is predicted by the block before it, and is written alone.
+
+    Attributes:
+        greedy_first: That token is the likeliest one at any temperature.
+    """
+
+    threshold: NonNegativeFloat = 0.9
+    small_block_size: Static[PositiveInt] = 8
+    greedy_first: bool = False
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(logits=self.greedy_first)
+
+    def __call__(self, seen: Observation) -> Decision:
+        place = jnp.arange(seen.masked.shape[-1])
+        first_mask = seen.masked.argmax(-1, keepdims=True)
+        is_due = place // self.small_block_size == first_mask // self.small_block_size
+        is_due = jnp.where(first_mask == 0, place == 0, is_due)
+        within = seen._replace(masked=seen.masked & is_due)
+        commit = _sure_or_best(within, seen.confidence, self.threshold, 1)
+        if not self.greedy_first:
+            return Decision(commit)
+        return Decision(commit, jnp.where(place == 0, seen.logits[:, :1].argmax(-1), seen.token))
 
 
 @Needs()

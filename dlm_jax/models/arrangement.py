@@ -50,6 +50,26 @@ def arrange(network: Network, stacked: bool | None = None) -> Network:
     return dataclasses.replace(network, weights=network.weights | {"layers": arranged})
 
 
+@jax.jit
+def from_stacks(network: Network) -> Network:
+    """Like `arrange`, for a network as training holds it. That one is left as it is."""
+    config, mesh, weights = network.config, network.mesh, network.weights
+    stored = (layer_of(config, weights["layers"], index) for index in range(config.layers))
+    layers = [arrange_layer(config, mesh, network.device.fuses_projections, of) for of in stored]
+
+    def gather(name: str) -> Array | tuple[Array, ...]:
+        each = tuple(layer[name] for layer in layers if name in layer)
+        return _stack(mesh, _axes(config)[name], each) if _stacks(network) else each
+
+    specs = weight_specs(config)["shared"]
+    shared = {
+        name: sharding.constrained(mesh, specs[name].axes, of)
+        for name, of in weights["shared"].items()
+    }
+    arranged = {name: gather(name) for name in layers[0] | layers[-1]}
+    return dataclasses.replace(network, weights={"shared": shared, "layers": arranged})
+
+
 def abstract(network: Network, stacked: bool | None = None) -> Network:
     """Return the shapes that `arrange` would give, for a network whose weights are only shapes."""
     config, mesh = network.config, network.mesh

@@ -17,14 +17,19 @@ class Mask(NamedTuple):
 
 
 def rotation(
-    positions: Int[Array, "batch length"], theta: float, size: int
+    positions: Int[Array, "batch length"],
+    theta: float,
+    size: int,
+    slowdown: tuple[float, ...] = (),
+    gain: float = 1.0,
 ) -> Float[Array, "batch length 2 half"]:
     """Return RoPE's cosines and sines for these positions."""
     frequencies = 1.0 / theta ** (jnp.arange(0, size, 2, dtype=jnp.float32) / size)
+    frequencies /= jnp.array(slowdown or 1.0)
     angles = positions[:, :, None] * frequencies
+    table = gain * jnp.stack([jnp.cos(angles), jnp.sin(angles)], 2)
     # Without the barrier, the compiler computes the table again for every head of every layer.
-    table: Array = jax.lax.optimization_barrier(jnp.stack([jnp.cos(angles), jnp.sin(angles)], 2))
-    return table
+    return jnp.asarray(jax.lax.optimization_barrier(table))
 
 
 def rotate(

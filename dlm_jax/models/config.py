@@ -48,6 +48,10 @@ class ModelConfig:
     rope_theta: float | None = None
     unrotated: int = 0
     """How many of each head's last features RoPE leaves as they are."""
+    rope_slowdown: tuple[float, ...] = ()
+    """RoPE scaling divides each of the frequencies by one of these."""
+    rope_gain: float = 1.0
+    """YaRN also multiplies the queries and the keys by this."""
     learned_positions: bool = False
     position_groups: tuple[tuple[int, ...], ...] = ()
     """Each entry gives every position a group id, such as its Sudoku row. Every head learns an
@@ -72,6 +76,8 @@ class ModelConfig:
     router: Literal["softmax", "sigmoid"] = "softmax"
     """A sigmoid router first picks `groups_per_token` of the `expert_groups`, and scales the
     chosen experts' weights to sum to `routed_scale`."""
+    normalizes_router: bool = False
+    """A softmax router scales the chosen experts' weights to sum to 1."""
     expert_groups: int = 1
     groups_per_token: int = 1
     routed_scale: float = 1.0
@@ -79,6 +85,11 @@ class ModelConfig:
     mask_id: int | None = None
     end_ids: tuple[int, ...] = ()
     """Any of these tokens ends an answer. The first is the end-of-text token, used for padding."""
+
+    @property
+    def can_use_blocks(self) -> bool:
+        """Whether attention may be block-causal. A shifted model must have been made for that."""
+        return bool(self.block_length) or not (self.shifted or self.position_groups)
 
     def layers_with(self, name: str) -> range:
         """The layers that have a weight of this name."""
@@ -100,6 +111,8 @@ class ModelConfig:
             raise UserError(f"RoPE needs an even head size, not {self.head_size}.")
         if not 0 <= self.unrotated < self.head_size:
             raise UserError("partial_rotary_factor must be from 0 to 1. Correct config.json.")
+        if len(self.rope_slowdown) not in (0, (self.head_size - self.unrotated) // 2):
+            raise UserError("rope_slowdown needs one number for each pair of rotated features.")
         if self.experts:
             self._check_experts()
         if self.local_layers and len(self.local_layers) != self.layers:

@@ -35,7 +35,9 @@ def route(
     )
     if config.router == "softmax":
         shares, chosen = jax.lax.top_k(jax.nn.softmax(logits), config.experts_per_token)
-        return chosen, shares
+        return chosen, shares / shares.sum(
+            -1, keepdims=True
+        ) if config.normalizes_router else shares
     scores = jax.nn.sigmoid(logits)
     grouped = (scores + weights["router_bias"]).reshape(*scores.shape[:2], config.expert_groups, -1)
     best_groups = jax.lax.top_k(jax.lax.top_k(grouped, 2)[0].sum(-1), config.groups_per_token)[1]

@@ -179,6 +179,9 @@ class Network:
             tokens = jnp.hstack([tokens, clean])
             if wanted is None:
                 wanted = jnp.broadcast_to(jnp.arange(live.shape[1]), live.shape)
+            if config.shifted:  # A block's last output predicts the next block, so it is clean.
+                is_last = take((metadata.positions - origin + 1) % config.block_length == 0, wanted)
+                wanted += is_last * live.shape[1]
         return self.forward(self.embed(tokens), metadata, wanted)[0]
 
     def enter(self, embeddings: Hidden, metadata: Metadata) -> Hidden:
@@ -201,8 +204,12 @@ class Network:
     def layer_step(self, metadata: Metadata, window: Window | None = None) -> LayerStep:
         """Return a function that runs any one layer of a forward pass."""
         config, device = self.config, self.device
+        rotated, scaling = (
+            config.head_size - config.unrotated,
+            (config.rope_slowdown, config.rope_gain),
+        )
         rotations = [
-            attention.rotation(metadata.positions, theta, config.head_size - config.unrotated)
+            attention.rotation(metadata.positions, theta, rotated, *scaling)
             for theta in filter(None, (config.rope_theta, config.local_rope_theta))
         ]
 

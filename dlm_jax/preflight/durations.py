@@ -23,6 +23,8 @@ def seconds(work: Workload, chip: Chip, mesh: tuple[int, int], rows: int) -> flo
     forwards = 3 + program.training.rematerialize
     if isinstance(program, Aligning):
         forwards *= program.training.alignment.calls
+    else:
+        forwards *= program.passes
     sizes = program.length, program.length, program.length
     call = _call_seconds(program.config, program.training.dtype, chip, width, seats, *sizes)
     return rounds * forwards * call

@@ -13,7 +13,7 @@ from jax.sharding import Mesh
 from dlm_jax import sharding, storage
 from dlm_jax.errors import notify
 from dlm_jax.preflight import cards, durations
-from dlm_jax.preflight.programs import Program
+from dlm_jax.preflight.programs import Decoding, Program
 from dlm_jax.preflight.topology import Topology
 from dlm_jax.preflight.workloads import Workload, workloads_of
 from dlm_jax.storage import Json
@@ -77,7 +77,8 @@ def plan(
             kind = type(work.program).__name__.lower()
             name = f"{kind}-{works.index(work)}-mesh-{mesh[0]}x{mesh[1]}-rows-{rows}.txt"
             storage.write_text(programs / name, compiled.as_text() or "")
-        return peak_memory(compiled)
+        others = work.program.bytes_of_others(*mesh) if isinstance(work.program, Decoding) else 0
+        return peak_memory(compiled) + others
 
     own = {work.key: work.rows(mesh[0]) for work in works}
     heaviest, seconds = _heaviest(works, mesh, own), _seconds(works, topology, mesh, own)

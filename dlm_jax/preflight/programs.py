@@ -24,6 +24,8 @@ from dlm_jax.training.config import TrainingConfig
 from dlm_jax.training.denoiser.objective import DenoiserConfig, trace_update
 from dlm_jax.training.flow_alignment.config import AlignmentConfig
 from dlm_jax.training.flow_alignment.step import Step
+from dlm_jax.training.post_training import recipe as post_training
+from dlm_jax.training.post_training.config import PostTrainingConfig
 
 Config = TypeVar("Config", bound=TrainingConfig)
 
@@ -35,6 +37,8 @@ class Decoding(NamedTuple):
     request: Request
     """The longest request that will be decoded."""
     quantize: Quantize = ""
+    is_in_training: bool = False
+    """Whether a training's own copy of the weights stays on the chips meanwhile."""
 
     @property
     def job(self) -> Job:
@@ -52,6 +56,11 @@ class Decoding(NamedTuple):
         network = arrangement.abstract(shapes)
         job, slots = self.job, rows * mesh.shape["data"]
         return batch.trace(network, job.decoder, self.layout, job.row(self.layout), slots)[0]
+
+    def bytes_of_others(self, data: int, model: int) -> float:
+        """What a chip holds beside this program."""
+        chip = ChipSizes(self.config, self.dtype, model)
+        return self.is_in_training * chip.weights("shared", "layers") * chip.size / data
 
     def estimate(self, data: int, model: int, rows: int) -> float:
         """Bytes on a chip: weights, cache, and the larger of a layer's work and the logits."""
@@ -75,16 +84,21 @@ class Decoding(NamedTuple):
         kept += 2 * self.config.vocab_size * (needs.probabilities + needs.logits)
         held += 2 * 4 * rows * columns * kept
         logits = min(MOST_LOGITS, texts * columns * chip.vocab)
-        return held + max(work, 3 * 4 * logits)
+        return held + self.bytes_of_others(data, model) + max(work, 3 * 4 * logits)
 
 
 class Training(NamedTuple):
     config: ModelConfig
-    training: DenoiserConfig
+    training: DenoiserConfig | PostTrainingConfig
     length: int
+    passes: int = 1
+    """The forward passes over each row that the gradient goes through."""
 
     def trace(self, mesh: Mesh, rows: int) -> jax.stages.Traced:
         training = _with_microbatch(self.training, mesh.shape["data"], rows)
+        if isinstance(training, PostTrainingConfig):
+            return post_training.trace_update(self.config, mesh, training, self.length)
+        assert isinstance(training, DenoiserConfig)
         return trace_update(self.config, mesh, training, self.length)
 
     def estimate(self, data: int, model: int, rows: int) -> float:
@@ -102,7 +116,7 @@ class Training(NamedTuple):
         read = self.length * (2 if config.block_length else 1)  # Masked, and then clean.
         row = kept_layers * chip.layer_work(read, read) + self.length * 2 * 4 * chip.vocab
         row += read * config.layers * config.width * chip.size
-        return state + gathered + rows * row
+        return state + gathered + rows * self.passes * row
 
 
 class Aligning(NamedTuple):

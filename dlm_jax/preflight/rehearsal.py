@@ -32,7 +32,13 @@ _MOST_OF_TRAINING = {"steps": 2, "batch_size": 2, "prompts": 4, "limit": 4, "val
 _MOST_OF_TRAINING |= {"seats": 2, "log_every": 1}
 _MOST_OF_SECTIONS = {"width": 16, "mlp_width": 32, "layers": 2, "heads": 2, "kv_heads": 1}
 _MOST_OF_SECTIONS |= {"puzzles": 8, "validation_puzzles": 2, "validation_problems": 2}
-_MOST_OF_SECTIONS |= {"tokens": _LENGTH, "group": 2, "calls": 2, "states_per_prompt": 4}
+_MOST_OF_SECTIONS |= {
+    "tokens": _LENGTH,
+    "group": 2,
+    "updates": 2,
+    "calls": 2,
+    "states_per_prompt": 4,
+}
 _SECTION_OF = {"model": "models", "policy": "policies", "start": "policies", "adapter": "adapters"}
 
 
@@ -202,6 +208,8 @@ def _short_training(config: Json, own: Json | None = None) -> Json:
             short["settings"]["length"] = _LENGTH
     if "rl" in keys:  # Every answer will be wrong, and only this reward then has a gradient.
         short["rl"] = short.get("rl", {}) | {"reward": "additive", "alpha": 1.0, "group": 2}
+    if "distill" in keys:  # Every answer will be wrong.
+        short["distill"] = short.get("distill", {}) | {"only_right": False}
     if "text" in short:
         short["text"] = short["text"] | {"most_tokens": 512 * _LENGTH}
     if own is None and "policy" in keys:  # These two were made for the real model.

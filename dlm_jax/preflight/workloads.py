@@ -32,6 +32,8 @@ from dlm_jax.training.denoiser.recipe import DenoiserRecipe
 from dlm_jax.training.flow_alignment.config import AlignmentConfig
 from dlm_jax.training.flow_alignment.recipe import AlignmentRecipe
 from dlm_jax.training.policy_recipe import PolicyRecipe, RLConfig
+from dlm_jax.training.post_training.config import GRPOConfig
+from dlm_jax.training.post_training.recipe import PostTrainingRecipe
 from dlm_jax.training.prompts import PromptConfig, PromptSet, ReadPrompts, TrainingPrompt
 from dlm_jax.training.recipe import Recipe
 from dlm_jax.training.registry import config_class, recipe_for
@@ -104,7 +106,7 @@ def workloads_of(config: Json, prompt_length: int | None) -> list[Workload]:
         return [_fine_tuning(training, prompt_length)]
     if isinstance(training, PromptConfig):
         config = config | {"allow_code": True}
-    return [_of_recipe(recipe_for(config, prompt_set=prompt_set), prompt_length, "", "seats")]
+    return _of_recipe(recipe_for(config, prompt_set=prompt_set), prompt_length, "", "seats")
 
 
 def _of_run(
@@ -118,11 +120,11 @@ def _of_run(
     run = seeded
     found = list(_decodings(run, points, denoisers, learned, prompt_length))
     for name, denoiser in denoisers.recipes.items():
-        found.append(_of_recipe(denoiser, prompt_length, f"models.{name}."))
+        found += _of_recipe(denoiser, prompt_length, f"models.{name}.")
     for (section, name), recipe in learned.recipes.items():
         seats = "batch_size" if "seats" not in getattr(run, section)[name] else ""
         prefix = f"{section}.{name}."
-        found.append(_of_recipe(recipe, prompt_length, prefix, seats or f"{prefix}seats"))
+        found += _of_recipe(recipe, prompt_length, prefix, seats or f"{prefix}seats")
     if not found:
         raise UserError("This config neither decodes nor trains, so there is nothing to plan.")
     return found
@@ -185,15 +187,39 @@ def _decodings(
         yield workload(config, sampler, requests, count * len(run.seeds or [0]), source)
 
 
-def _of_recipe(recipe: Recipe, prompt_length: int | None, prefix: str, seats: str = "") -> Workload:
+def _of_recipe(
+    recipe: Recipe, prompt_length: int | None, prefix: str, seats: str = ""
+) -> list[Workload]:
     """`prefix` leads to the training's keys, and `seats` is the key for the rows it decodes."""
     if isinstance(recipe, AlignmentRecipe):
-        return _aligning(recipe.config, prompt_length, prefix)
+        return [_aligning(recipe.config, prompt_length, prefix)]
+    if isinstance(recipe, PostTrainingRecipe):
+        return _post_training(recipe, prefix, seats)
     if isinstance(recipe, DenoiserRecipe):
         program = Training(recipe.model, recipe.config, recipe.subject.length)
-        return _training(program, f"Training on sequences of {program.length} tokens.", prefix)
+        return [_training(program, f"Training on sequences of {program.length} tokens.", prefix)]
     assert isinstance(recipe, PolicyRecipe)
-    return _policy_training(recipe, seats)
+    return [_policy_training(recipe, seats)]
+
+
+def _post_training(recipe: PostTrainingRecipe, prefix: str, seats: str) -> list[Workload]:
+    """It decodes responses, and then learns from them."""
+    config, prompts = recipe.config, recipe.prompts
+    count, at_once, passes = float(len(prompts.training)), 0, 2
+    if isinstance(prompts, _BlankPrompts):
+        count = config.prompts or _ASSUMED_TRAINING_PROMPTS
+    if isinstance(config, GRPOConfig):
+        at_once = config.batch_size * config.grpo.group
+        count, passes = config.steps * at_once, 1 if config.grpo.estimator == "diffu_grpo" else 4
+        updates = {"batch_size": at_once, "steps": config.steps * config.grpo.updates}
+        config = config.model_copy(update=updates)
+    decoding = Decoding(recipe.model, config.dtype, recipe.sampler, prompts.widest, "", True)
+    sizes = count, config.seats, _calls(decoding), len(prompts.widest.prompt), at_once
+    training = Training(recipe.model, config, prompts.layout.length, passes)
+    return [
+        Workload(decoding, "Decoding the responses that the model learns from.", seats, *sizes),
+        _training(training, f"Training on sequences of {training.length} tokens.", prefix),
+    ]
 
 
 def _policy_training(recipe: PolicyRecipe, key: str) -> Workload:

@@ -20,6 +20,7 @@ class Measure(NamedTuple):
 
 MEASURES = {
     "cells_right": Measure("Blanks right", ".1%"),
+    "final_answer": Measure("Final answer right", ".1%"),
     "flawless": Measure("Flawless text", ".1%"),
     "mean_latent": Measure("Mean latent", ".2f"),
     "ones": Measure("Observations of 1", ".1%"),

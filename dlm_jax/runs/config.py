@@ -72,7 +72,7 @@ class RunConfig(OwnTask):
     policies: Json = {}
     """The same for policies."""
     adapters: Json = {}
-    """The same for alignments."""
+    """The same for adapters: alignments, `distill` and `grpo`."""
     templates: Json = {}
     """Names that the setting `template` may use, mapped to texts or to functions of an example."""
     break_even: bool = False

@@ -27,6 +27,7 @@ _PACKAGE = Path(__file__).parents[1]
 # A wheel holds the configs inside the package; a checkout, beside it.
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 
+_FUNCTIONS = ("examples", "grader", "estimator")
 _TRAININGS = ("models", "policies", "adapters")
 _WORDS = {"true": True, "false": False, "null": None}
 
@@ -108,7 +109,7 @@ def function_in(given: str) -> Any:
     """Find FILE.py:NAME. Without a name, take the file's `grader`, or else its config's."""
     file, _, name = given.rpartition(":") if ".py:" in given else (given, "", "")
     if not (path := storage.as_path(file)).is_file() or path.suffix != ".py":
-        raise UserError(f"{given} is no grader. Give FILE.py:FUNCTION.")
+        raise UserError(f"{given} is no function. Give FILE.py:FUNCTION.")
     defined = _in_users_file(path, lambda names: names)
     found = defined.get(name or "grader")
     if found is None and not name and "get_config" in defined:
@@ -165,7 +166,9 @@ def _override(config: Json, keys: list[str], value: Any, prefix: str = "") -> No
             section[key] = copy.copy(section.get(key) or ({} if is_section else None))
             section = section[key]
     like = section.get(keys[-1], like)
-    if isinstance(value, _Typed):
+    if isinstance(value, _Typed) and keys[-1] in _FUNCTIONS and ".py:" in value.text:
+        value = function_in(value.text)
+    elif isinstance(value, _Typed):
         is_text = keys[-2:] == ["settings", "template"]  # Its commas and braces are its own.
         value = value.text if is_text else _parse(value.text, like, keys[:-1] == ["settings"])
     needs_tuple = isinstance(like, tuple | list) and not isinstance(value, tuple | None)

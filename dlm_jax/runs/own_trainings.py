@@ -45,9 +45,9 @@ def train_all(run: Experiment, folder: Path, earlier: Earlier | None, progress: 
     for name, denoiser in denoisers.recipes.items():
         denoisers.trained[name] = str(carry_out("models", name, denoiser.start(mesh)))
     run.read_weights(trained=True)
-    for name, alignment in learned.alignments.items():
-        read = weights(alignment.config.model) | {"data": alignment.fingerprint}
-        alignment.share_responses(folder / "adapters/shards", read["model"])
+    for name, adapting in learned.adapter_recipes.items():
+        read = weights(adapting.config.model) | {"data": adapting.fingerprint}
+        adapting.share_responses(folder / "adapters/shards", read["model"])
         denoisers.release()
         learned.adapters[name] = load_adapter(carry_out("adapters", name, read, mesh))
     for name, recipe in learned.policy_recipes.items():  # Each comes after its `start`.

@@ -17,12 +17,12 @@ from dlm_jax.tasks.data.published import NotAtHand
 from dlm_jax.tasks.data.source import Source
 from dlm_jax.tasks.registry import get_task
 from dlm_jax.tasks.user_functions import OWN_KEYS
-from dlm_jax.training.flow_alignment.recipe import AlignmentRecipe
+from dlm_jax.training.adapter_recipe import AdapterRecipe
 from dlm_jax.training.policy_recipe import PolicyRecipe
 from dlm_jax.training.prompts import PromptSet, ReadPrompts
 from dlm_jax.training.registry import recipe_for
 
-Recipe = TypeVar("Recipe", PolicyRecipe, AlignmentRecipe)
+Recipe = TypeVar("Recipe", PolicyRecipe, AdapterRecipe)
 
 
 class PoliciesAndAdapters:
@@ -33,12 +33,12 @@ class PoliciesAndAdapters:
         self._fingerprints: dict[str, str] = {}
         self._remarks: dict[str, list[str]] = {}
         self.policy_recipes: dict[str, PolicyRecipe] = {}
-        self.alignments: dict[str, AlignmentRecipe] = {}
+        self.adapter_recipes: dict[str, AdapterRecipe] = {}
 
     @property
-    def recipes(self) -> dict[tuple[str, str], PolicyRecipe | AlignmentRecipe]:
+    def recipes(self) -> dict[tuple[str, str], PolicyRecipe | AdapterRecipe]:
         """The trainings that the rows need, by their section and name."""
-        adapters = {("adapters", name): of for name, of in self.alignments.items()}
+        adapters = {("adapters", name): of for name, of in self.adapter_recipes.items()}
         return adapters | {("policies", name): of for name, of in self.policy_recipes.items()}
 
     def policy(self, name: str) -> Policy:
@@ -62,9 +62,9 @@ class PoliciesAndAdapters:
         if not isinstance(name, str):
             raise UserError(f"adapter must be a name or a folder, not {name!r}.")
         if name in (own := self._config.adapters):
-            if name not in self.alignments:
-                self.alignments[name] = self._recipe(name, own, AlignmentRecipe)
-            flow = self.alignments[name].config.flow
+            if name not in self.adapter_recipes:
+                self.adapter_recipes[name] = self._recipe(name, own, AdapterRecipe)  # type: ignore[type-abstract]
+            flow = getattr(self.adapter_recipes[name].config, "flow", model.usage.flow)
             return model.with_usage(model.usage.but({"flow": flow}))
         if name and name not in self.adapters:
             self.adapters[name] = load_adapter(name)

@@ -87,6 +87,11 @@ def with_first_defaults(config: Json) -> Json:
     """Spell out the defaults that version 0.1.0 had, where today's differ."""
     if config.get("train") in ("contraction", "learn2pd"):
         config = config | {"teacher": {"labels": "contraction"} | config.get("teacher", {})}
+    if (
+        config.get("train") in ("rl_policy", "flow_policy")
+        and config.get("task") == "word_problems"
+    ):
+        config = config | {"protocol": config.get("protocol") or "answer"}
     if policies := config.get("policies"):
         config = config | {
             "policies": {name: with_first_defaults(of) for name, of in policies.items()}

@@ -165,9 +165,21 @@ class PromptSet:
         length = self.reference.length
         return Size(min(bucket(len(prompt)), self.model.max_length - length), length)
 
-    def request(self, prompt: TrainingPrompt, sample: int = 0) -> Request:
-        """Where a prompt may have blanks, a rule sees its columns, so all get the same number."""
-        size = self._size(prompt.tokens if self.layout.first_mask else self.widest.prompt)
+    def in_turn(self, step: int) -> list[TrainingPrompt]:
+        """A step's prompts. Each epoch goes through all of them, in an order of its own."""
+
+        @functools.cache
+        def order(epoch: int) -> np.ndarray:
+            return np.random.default_rng([self.config.seed, epoch]).permutation(len(self.training))
+
+        size = self.config.batch_size
+        turns = (divmod(at, len(self.training)) for at in range((step - 1) * size, step * size))
+        return [self.training[order(epoch)[at]] for epoch, at in turns]
+
+    def request(self, prompt: TrainingPrompt, sample: int = 0, widest: bool = False) -> Request:
+        """Where a prompt may have blanks, a rule sees its columns, so all get the `widest` size."""
+        is_own = self.layout.first_mask and not widest
+        size = self._size(prompt.tokens if is_own else self.widest.prompt)
         return Request(f"{prompt.task}/{prompt.example.id}", prompt.tokens, sample, fixed_size=size)
 
     def decode(

@@ -12,6 +12,8 @@ from dlm_jax.training.denoiser.recipe import DenoiserRecipe
 from dlm_jax.training.flow_alignment.config import AlignmentConfig
 from dlm_jax.training.flow_alignment.recipe import AlignmentRecipe
 from dlm_jax.training.policy_recipe import PolicyConfig, PolicyRecipe
+from dlm_jax.training.post_training.config import DistillConfig, GRPOConfig, PostTrainingConfig
+from dlm_jax.training.post_training.recipe import PostTrainingRecipe
 from dlm_jax.training.prompts import PromptSet, ReadPrompts
 from dlm_jax.training.recipe import Recipe
 
@@ -23,6 +25,8 @@ CONFIGS: dict[str, type[TrainingConfig]] = {
     "learn2pd": policy_recipe.SupervisedConfig,
     "flow_policy": policy_recipe.StepSizeConfig,
     "alignment": AlignmentConfig,
+    "distill": DistillConfig,
+    "grpo": GRPOConfig,
 }
 
 
@@ -47,5 +51,7 @@ def recipe_for(
         return DenoiserRecipe(parsed, FineTuning(parsed))
     if isinstance(parsed, PolicyConfig):
         return PolicyRecipe(parsed, find, prompt_set, adapted)
+    if isinstance(parsed, PostTrainingConfig):
+        return PostTrainingRecipe(parsed, prompt_set)
     assert isinstance(parsed, AlignmentConfig)
     return AlignmentRecipe(parsed, prompt_set)

@@ -34,7 +34,7 @@ class Objective(NamedTuple):
     losses: Losses
     batch: Callable[[int, PyTree], PyTree]
     """Gives a batch for the step's number and the parameters alone, so that resuming needs no data
-    state. If the batch is None, nothing is learned at that step."""
+    state. If the batch is None, nothing is learned at that step. A list has one for each update."""
     validation: PyTree
     """One batch of held-out rows, or None."""
     updates: int = 1
@@ -60,7 +60,7 @@ def fit(
     `parameters` is used up. SIGINT or SIGTERM, on any host, saves a checkpoint and raises
     KeyboardInterrupt.
     """
-    optimizer = optimizer or make_optimizer(plan.optimizer, plan.steps)
+    optimizer = optimizer or make_optimizer(plan.optimizer, plan.steps * objective.updates)
     like = update.state_shapes(parameters, optimizer, mesh)
     take_step = update.compile_update(objective.losses, optimizer, like)
 
@@ -91,10 +91,15 @@ def fit(
         for step in range(start + 1, plan.steps + 1):
             # The batch is made while the step before runs, and the host gets no further ahead.
             batch = objective.batch(step, state.parameters)
-            passes = batch and update.into_passes(batch, plan, mesh)
+            if isinstance(batch, list):
+                updates = [update.into_passes(one, plan, mesh) for one in batch]
+            else:
+                updates = (
+                    [update.into_passes(batch, plan, mesh)] * objective.updates if batch else []
+                )
             jax.block_until_ready(losses[-1:])
             stopping, last = stop(), step == plan.steps
-            for _ in range(objective.updates if passes else 0):
+            for passes in updates:
                 state, loss = take_step(state, passes, *objective.frozen)
                 losses.append(loss)
             must_save = stopping or last or step % plan.save_every == 0

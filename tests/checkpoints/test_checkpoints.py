@@ -126,9 +126,9 @@ def test_damage_is_named_and_nothing_is_written(source, tmp_path, damage, named)
     ("family", "change", "named"),
     [
         ("llada", {"num_experts": 64}, "num_experts=64, which means a kind of mixture of experts"),
-        ("dream", {"model_type": "Fast_dLLM_Qwen"}, "Fast-dLLM v2"),
+        ("dream", {"model_type": "illada"}, "'illada' is not implemented"),
         ("dream", {"block_causal": True}, "block-causal"),
-        ("sdar", {"model_type": "sdar_moe"}, "'sdar_moe' is not implemented"),
+        ("sdar_moe", {"decoder_sparse_step": 2}, "decoder_sparse_step"),
         ("sdar", {"attention_bias": True}, "attention_bias"),
         ("llada2", {"architectures": ["LLaDA22MoeModelLM"]}, r"LLaDA2\.2"),
         ("llada2", {"expert_capacity": 48}, "expert_capacity=48"),
@@ -176,8 +176,8 @@ def test_the_hub_is_asked_for_weights_only_after_the_config_fits(source, monkeyp
     assert not any(name.endswith((".py", ".bin")) or "*" in name for name in asked)
 
     asked.clear()
-    (source / "config.json").write_text(json.dumps({"model_type": "Fast_dLLM_Qwen"}))
-    with pytest.raises(UserError, match="Fast-dLLM v2"):
+    (source / "config.json").write_text(json.dumps({"model_type": "llada2_2_moe"}))
+    with pytest.raises(UserError, match=r"LLaDA2\.2"):
         dlm_jax.load("someone/model")
     assert SHARD not in asked
 

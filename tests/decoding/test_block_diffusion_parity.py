@@ -1,4 +1,4 @@
-"""Against the outputs of the official LLaDA2, SDAR, LLaDA-MoE and dllm code."""
+"""Against the outputs of the official LLaDA2, SDAR, LLaDA-MoE, dllm and Fast-dLLM v2 code."""
 
 import functools
 import json
@@ -11,7 +11,7 @@ import dlm_jax
 from tests.support import passes
 
 FAMILIES = ["llada2", "sdar", "llada-moe", "a2d-qwen3", "a2d-qwen2"]
-pytestmark = pytest.mark.parametrize("family", FAMILIES)
+with_every_family = pytest.mark.parametrize("family", [*FAMILIES, "fast-dllm-v2"])
 
 
 @functools.cache
@@ -38,8 +38,12 @@ def expected_row(case, row, mask):
     return {at: pair for at, pair in enumerate(pairs) if pair[0] != mask}
 
 
-@pytest.mark.slow
-def test_tokens_commit_steps_and_calls_match_alone_and_in_a_mixed_batch(reference):
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize(
+    "also_alone",
+    [pytest.param(False, marks=pytest.mark.slow), pytest.param(True, marks=pytest.mark.exhaustive)],
+)
+def test_tokens_commit_steps_and_calls_match_in_a_mixed_batch(reference, also_alone):
     model, expected = reference
     cases = json.loads((expected / "cases.json").read_text())["cases"]
     cases = [case for case in cases if not case["quirks"]]
@@ -50,7 +54,7 @@ def test_tokens_commit_steps_and_calls_match_alone_and_in_a_mixed_batch(referenc
         others = [other["prompts"][0] for other in cases[:3]]
         mixed = dlm_jax.generate(model, [*prompts, *others], sampler, batch_size=3)
         for row, result in enumerate(mixed[: len(prompts)]):
-            assert [result] == dlm_jax.generate(
+            assert not also_alone or [result] == dlm_jax.generate(
                 model, [prompts[row]], sampler, ids=[row], batch_size=3
             )
             assert len(result.tokens) == result.prompt_length + settings["gen_length"]
@@ -62,6 +66,28 @@ def test_tokens_commit_steps_and_calls_match_alone_and_in_a_mixed_batch(referenc
             assert model.config.mask_id not in result.tokens
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["fast-dllm-v2"])
+def test_fast_dllm_v2s_tokens_and_their_order(reference):
+    """Our calls also count those that write a block's first token, which are marked -2 there."""
+    model, expected = reference
+    cases = json.loads((expected / "cases.json").read_text())["cases"]
+    assert len(cases) == 9
+    for case in cases:
+        sampler = dlm_jax.official(case["sampler"], **case["settings"])
+        prompts = [case["prompts"][0], case["prompts"][0][3:], case["prompts"][0][:-2]]
+        result = dlm_jax.generate(model, prompts, sampler, batch_size=2)[0]
+        (tokens,), (steps,) = case["tokens"], case["commit_step"]
+        end, eos = min(len(tokens), len(result.tokens)), model.config.end_ids[0]
+        if eos in tokens[result.prompt_length :]:
+            end = tokens.index(eos, result.prompt_length) + 1
+        assert end > result.prompt_length + 10 and result.tokens[:end] == tokens[:end], case["name"]
+        ours, theirs = np.array(result.commit_step[:end]), np.array(steps[:end])
+        denoised = ours - np.cumsum(theirs == -2)
+        assert denoised[theirs >= 0].tolist() == theirs[theirs >= 0].tolist(), case["name"]
+
+
+@with_every_family
 def test_logits_and_hidden_states(reference):
     model, expected = reference
     stored = dict(np.load(expected / "logits.npz"))
@@ -87,6 +113,7 @@ def test_logits_and_hidden_states(reference):
         assert abs(model.logits(ids, live) - stored["padded_logits"])[live].max() < 3e-4
 
 
+@with_every_family
 def test_tokenization(reference):
     model, expected = reference
     stored = json.loads((expected / "tokenization.json").read_text())

@@ -167,3 +167,26 @@ def test_an_end_token_that_may_still_be_edited_stops_nothing():
     sampler = dlm_jax.Sampler(dlm_jax.TokenEditing(0.9, 0.9), length=3, stop_at_end=True)
 
     assert dlm_jax.generate(model, ["c"], sampler)[0].text == "bbb"
+
+
+@pytest.mark.parametrize("rule", [dlm_jax.SubBlockThreshold(0.5, 4), dlm_jax.Threshold(0.5)])
+def test_the_exact_cache_is_exact_under_the_shift_too(model, rule):
+    prompts = [list(range(5, 5 + length)) for length in (3, 8, 16, 21)]
+    cached, plain = (
+        dlm_jax.generate(
+            model("fast-dllm-v2"), prompts, dlm_jax.Sampler(rule, length=16, exact_cache=of)
+        )
+        for of in (True, False)
+    )
+    assert cached == plain
+
+
+def test_training_predicts_a_blocks_first_token_from_the_clean_block_before_it(model):
+    from dlm_jax.training.denoiser.objective import Sequences, logits_of
+
+    loaded, tokens = model("fast-dllm-v2"), np.arange(5, 29)[None]
+    masked = np.arange(24)[None] % 3 != 0
+    found = logits_of(loaded.network, Sequences(tokens, masked))
+
+    shown = np.where(masked & (np.arange(24) >= 16), loaded.config.mask_id, tokens)
+    np.testing.assert_allclose(found[:, 16:], loaded.logits(shown)[:, 15:-1], atol=1e-4)

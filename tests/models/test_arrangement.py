@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from dlm_jax import generate
+from dlm_jax import generate, sharding
 from dlm_jax.checkpoints.model import load_as_stored
 from dlm_jax.inference.registry import make_sampler
 from dlm_jax.models import arrangement
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.devices import Cpu, Device
 from dlm_jax.models.network import Network
-from dlm_jax.sharding import make_mesh
 from tests.oracle.stock import GOLDEN, TOKENS
 from tests.support import passes, plain
 
@@ -66,7 +65,7 @@ def test_separate_layers_decode_as_the_plain_loop_does(arranged, family, fused):
 def test_dreams_four_groups_of_seven_heads_split_over_eight_devices():
     sizes = {"width": 16, "layers": 1, "heads": 28, "kv_heads": 4, "head_size": 4, "mlp_width": 16}
     config = ModelConfig(**sizes, vocab_size=8, max_length=8, rope_theta=9.0, qkv_bias=True)
-    whole = Network.random(config, Device(make_mesh((1, 8))), jax.random.key(0))
+    whole = Network.random(config, Device(sharding.make_mesh((1, 8))), jax.random.key(0))
     apart = {name: tuple(stack + 0.1) for name, stack in whole.weights["layers"].items()}
     network = dataclasses.replace(whole, weights=whole.weights | {"layers": apart})
 

@@ -9,7 +9,7 @@ from tests.support import tiny, tiny_qwen3
 
 GOLDEN = Path(__file__).parents[1] / "models" / "golden_logits.npz"
 TOKENS = np.random.RandomState(0).randint(260, size=(1, 24))
-FAMILIES = (*tiny.FAMILIES, *tiny_qwen3.FAMILIES)
+FAMILIES = (*tiny.FAMILIES, *tiny_qwen3.FAMILIES, *tiny_qwen3.VARIANTS)
 
 
 def logits(family):
@@ -23,7 +23,7 @@ def logits(family):
         settings = tiny.config("qwen2")
     is_encoder = family == "modernbert"
     weights = tiny.weights if is_encoder else tiny.llama_weights
-    if family in tiny_qwen3.FAMILIES:
+    if family not in tiny.FAMILIES:
         settings, weights = tiny_qwen3.stock_config(family), tiny_qwen3.stock_weights
     kind = transformers.AutoModelForMaskedLM if is_encoder else transformers.AutoModelForCausalLM
     with tempfile.TemporaryDirectory() as folder:
@@ -35,7 +35,8 @@ def logits(family):
     # A four-axis mask replaces the causal one.
     blocks = torch.arange(length) // tiny_qwen3.BLOCK_LENGTHS.get(family, length)
     mask = torch.where(blocks[:, None] >= blocks, 0, -torch.inf)[None, None]
-    mask = None if family in ("llama", "qwen2", "qwen3", "modernbert") else mask
+    own_masks = ("llama", "qwen2", "qwen3", "modernbert", *tiny_qwen3.ROPE_SCALINGS)
+    mask = None if family in own_masks else mask
     with torch.no_grad():
         return model(torch.tensor(TOKENS), attention_mask=mask).logits.numpy()
 

@@ -29,6 +29,7 @@ def faulty():
 
 
 @pytest.mark.parametrize("family", ["dream", "modernbert", "llada2"])
+@pytest.mark.eight_devices
 def test_a_sound_model_passes_and_what_was_not_run_is_said(dlm, checkpoint, family):
     status, out, _ = dlm("verify", checkpoint(family))
 

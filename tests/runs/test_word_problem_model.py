@@ -22,7 +22,10 @@ def decode(rule, count, **options):
     questions = [of.question for of in itertools.islice(problems.listed("validation"), count)]
     results = dlm_jax.generate(model, questions, Sampler(rule, length=RESPONSE_LENGTH), **options)
     pairs = zip(questions, results, strict=True)
-    right = [dlm_jax.grade("word_problems", question, of.text).correct for question, of in pairs]
+    right = [
+        dlm_jax.grade("word_problems", question, of.text, protocol="answer").correct
+        for question, of in pairs
+    ]
     return np.mean(right), np.mean([of.nfe for of in results]), results
 
 

@@ -6,7 +6,19 @@ from tests.support import tiny
 from tests.support.tiny import LAYERS, WIDTH
 
 FAMILIES = ("qwen3", "sdar", "a2d-qwen2", "a2d-qwen3", "llada-moe", "llada2")
-BLOCK_LENGTHS = {"sdar": 4, "llada2": 32}
+VARIANTS = ("sdar_moe", "fast-dllm-v2", "linear", "yarn", "yarn-tuned", "llama3")
+"""Only their networks are new, so the grids over the families leave them out."""
+BLOCK_LENGTHS = {"sdar": 4, "llada2": 32, "sdar_moe": 4, "fast-dllm-v2": 8}
+_TRAINED = {"factor": 4.0, "original_max_position_embeddings": 64}
+ROPE_SCALINGS = {
+    "linear": {"type": "linear", "factor": 3.0},
+    "yarn": _TRAINED | {"rope_type": "yarn"},
+    "yarn-tuned": _TRAINED
+    | {"rope_type": "yarn", "beta_fast": 6, "beta_slow": 0.5, "truncate": False}
+    | {"mscale": 2.0, "mscale_all_dim": 0.5},
+    "llama3": _TRAINED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 6.0},
+}
+_OF_QWEN2 = ("a2d-qwen2", "fast-dllm-v2")
 HEAD, EXPERT, EXPERTS = 16, 8, 12
 _ROUTING = {"num_experts_per_tok": 3, "n_group": 3, "topk_group": 2, "routed_scaling_factor": 2.5}
 _GLM = _ROUTING | {"moe_intermediate_size": EXPERT, "first_k_dense_replace": 1}
@@ -21,6 +33,12 @@ FLASH |= {"intermediate_size": 9216, "moe_intermediate_size": 1024}
 
 
 def config(family):
+    if family in ROPE_SCALINGS:
+        return config("qwen3") | {"rope_scaling": dict(ROPE_SCALINGS[family])}
+    if family == "fast-dllm-v2":
+        return tiny.config("qwen2") | {"model_type": "Fast_dLLM_Qwen", "bd_size": 8}
+    if family == "sdar_moe":
+        return stock_config(family) | {"model_type": family, "mlp_only_layers": []}
     if family == "a2d-qwen2":
         return tiny.config("qwen2") | {"model_type": family}
     usual = tiny.config("qwen2") | {"model_type": family, "head_dim": HEAD}
@@ -38,15 +56,16 @@ def stock_config(family):
     if family == "llada2":
         own = {"n_routed_experts": EXPERTS, "n_shared_experts": 1, "norm_topk_prob": True}
         return usual | _GLM | own | {"model_type": "glm4_moe"}
-    if family == "llada-moe":
-        own = {"num_experts": EXPERTS, "num_experts_per_tok": 3, "norm_topk_prob": False}
+    if family in ("llada-moe", "sdar_moe"):
+        own = {"num_experts": EXPERTS, "num_experts_per_tok": 3}
+        own["norm_topk_prob"] = family == "sdar_moe"
         return usual | own | {"model_type": "qwen3_moe"}
-    return config(family) | {"model_type": "qwen2" if family == "a2d-qwen2" else "qwen3"}
+    return config(family) | {"model_type": "qwen2" if family in _OF_QWEN2 else "qwen3"}
 
 
 def stock_weights(family):
     weights, rng = tiny.llama_weights("qwen2"), np.random.RandomState(1)
-    if family == "a2d-qwen2":
+    if family in _OF_QWEN2:
         return weights
     dropped = ("bias", *["lm_head.weight"] * (family == "a2d-qwen3"))
     weights = {name: of for name, of in weights.items() if not name.endswith(dropped)}
@@ -60,7 +79,7 @@ def stock_weights(family):
         shapes = {f"self_attn.{name}_proj.weight": shape for name, shape in heads.items()}
         shapes |= {f"self_attn.{name}_norm.weight": (HEAD,) for name in "qk"}
         shapes["self_attn.o_proj.weight"] = WIDTH, 4 * HEAD
-        if family == "llada-moe" or (family == "llada2" and layer):
+        if family in ("llada-moe", "sdar_moe") or (family == "llada2" and layer):
             for name in mlp(f"model.layers.{layer}.mlp"):
                 del weights[name]
             shapes["mlp.gate.weight"] = EXPERTS, WIDTH

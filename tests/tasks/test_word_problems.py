@@ -55,13 +55,16 @@ def test_solutions_fit_are_right_and_vary():
     assert len(again) == 50
 
 
-def test_only_the_answer_is_graded_but_a_flaw_in_the_working_is_measured():
+def test_the_whole_solution_is_graded_unless_only_the_answer_is_asked_for():
     text = "".join(solutions.write(problems.parse(QUESTION), random.Random(0)))
     other_letter = re.sub(r"[nxky] is now", "q is now", text, count=1)
-    for flawed in (other_letter, text.replace("21", "22", 1), "Answer: 17"):
-        grade = dlm_jax.grade("word_problems", QUESTION, flawed)
-        assert grade.correct and grade.measures == {"flawless": 0}
-    assert not dlm_jax.grade("word_problems", QUESTION, text[:-1] + "8").correct
+    for flawed in (other_letter, text.replace("21", "22", 1), "Answer: 17", text + " 17"):
+        whole = dlm_jax.grade("word_problems", QUESTION, flawed)
+        assert not whole.correct and whole.measures == {"final_answer": 1}
+        final = dlm_jax.grade("word_problems", QUESTION, flawed, protocol="answer")
+        assert final.correct and final.measures == {"flawless": 0}
+    assert not dlm_jax.grade("word_problems", QUESTION, text[:-1] + "8", protocol="answer").correct
+    assert dlm_jax.grade("word_problems", QUESTION, text.replace("\n", "\r\n") + "\r\n").correct
 
 
 def test_a_training_row_is_a_solution_among_end_tokens_and_blank_lines(tmp_path):

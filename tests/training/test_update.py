@@ -7,10 +7,10 @@ import numpy as np
 import optax
 import pytest
 
+from dlm_jax import sharding
 from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.devices import Device
 from dlm_jax.models.network import Network
-from dlm_jax.sharding import make_mesh
 from dlm_jax.training import update
 from dlm_jax.training.denoiser import objective as denoising
 from dlm_jax.training.optimizer import OptimizerConfig, make_optimizer
@@ -26,7 +26,7 @@ BATCH = denoising.Sequences(RNG.randint(1, 8, (7, 6)), RNG.rand(7, 6) < 0.5)
 
 @functools.cache
 def gradient(shape, microbatch=0, dtype="float32", rematerialize=False):
-    mesh, plan = make_mesh(shape), config_of(microbatch_size=microbatch)
+    mesh, plan = sharding.make_mesh(shape), config_of(microbatch_size=microbatch)
     network, descent = Network.random(DREAM_LIKE, Device(mesh), jax.random.key(0)), optax.sgd(1.0)
     before = jax.device_get(network.weights)
     losses = functools.partial(
@@ -53,7 +53,7 @@ def test_bfloat16_gives_nearly_the_same_gradient():
 
 @pytest.mark.parametrize("muon", [0.0, 0.01])
 def test_each_device_holds_an_eighth_of_every_matrix_and_of_its_moments(muon):
-    mesh = make_mesh((2, 4))
+    mesh = sharding.make_mesh((2, 4))
     weights = Network.random(DREAM_LIKE, Device(mesh), jax.random.key(0)).weights
     optimizer = make_optimizer(OptimizerConfig(learning_rate=0.1, muon_learning_rate=muon), 10)
     state = update.state_shapes(weights, optimizer, mesh)

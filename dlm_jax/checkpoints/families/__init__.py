@@ -12,17 +12,20 @@ from dlm_jax.checkpoints.families.llada_moe import llada_moe
 from dlm_jax.checkpoints.families.modernbert import modernbert
 from dlm_jax.checkpoints.families.native import NATIVE_TYPE, native
 from dlm_jax.checkpoints.families.native import native_settings as native_settings
+from dlm_jax.checkpoints.families.own import own_family
 from dlm_jax.checkpoints.families.settings import Settings as Settings
 from dlm_jax.errors import UserError
 from dlm_jax.storage import Json
 
-_FAMILIES: dict[str, Callable[[Settings], Family]] = {
+BUILT_IN: dict[str, Callable[[Settings], Family]] = {
     "llada": llada,
     "lladamoe": llada_moe,
     "llada2_moe": llada2,
     "llada21_moe": lambda settings: llada2(settings)._replace(sampler="llada21"),
     "dream": llama.dream,
     "sdar": llama.sdar,
+    "sdar_moe": llama.sdar_moe,
+    "fast_dllm_qwen": llama.fast_dllm_v2,
     "a2d-qwen2": llama.dllm_qwen2,
     "a2d-qwen3": llama.dllm_qwen3,
     "llama": llama.llama,
@@ -32,7 +35,6 @@ _FAMILIES: dict[str, Callable[[Settings], Family]] = {
     NATIVE_TYPE: native,
 }
 _REFUSED_MODELS = {
-    r"fast.?dllm.?(qwen|v2)": "Fast-dLLM v2, which seeds each block from the one before,",
     r"llada.?2\.2|llada2_?2_?moe": "LLaDA2.2, which routes whole blocks and deletes tokens,",
 }
 # A key like these that its family has not read would change the network without our knowing.
@@ -46,17 +48,19 @@ _FEATURES = {
 def identify(values: Json) -> Family:
     """Read a config.json. Anything that we would compute wrongly is refused by name."""
     kind, settings = str(values.get("model_type")).lower(), Settings(values)
+    if kind not in BUILT_IN and (own := own_family(kind, values)):
+        return own
     for pattern, model in _REFUSED_MODELS.items():
         if re.search(pattern, f"{kind} {values.get('architectures')}", re.IGNORECASE):
-            raise UserError(f"{model} is not implemented. Supported: {', '.join(_FAMILIES)}.")
-    if kind not in _FAMILIES:
+            raise UserError(f"{model} is not implemented. Supported: {', '.join(BUILT_IN)}.")
+    if kind not in BUILT_IN:
         raise UserError(
             f"model_type {values.get('model_type')!r} is not implemented. "
-            f"Supported: {', '.join(_FAMILIES)}."
+            f"Supported: {', '.join(BUILT_IN)}. docs/models.md says how to add a family."
         )
     settings.require(transformers_weights=None)  # This names another file of weights.
     is_llada_moe = kind == "llada" and "num_experts" in values and "d_model" not in values
-    family = _FAMILIES["lladamoe" if is_llada_moe else kind](settings)
+    family = BUILT_IN["lladamoe" if is_llada_moe else kind](settings)
     if not family.config.causal and settings.get("mask_token_id") is not None:
         family = family.but(mask_id=settings.token("mask_token_id"))
     # These choose among the kernels of `transformers`, which all compute the same.

@@ -1,7 +1,7 @@
 """LLaDA-MoE: bidirectional, with a mixture of experts in every layer."""
 
-from dlm_jax.checkpoints.families.family import Family, mlp_names
-from dlm_jax.checkpoints.families.llama import llama
+from dlm_jax.checkpoints.families.family import Family
+from dlm_jax.checkpoints.families.llama import EXPERT_NAMES, llama
 from dlm_jax.checkpoints.families.settings import Settings
 
 
@@ -27,5 +27,4 @@ def llada_moe(settings: Settings) -> Family:
         experts_per_token=settings.size("num_experts_per_tok"),
         expert_width=width,
     )
-    names = family.names | {"router": "model.layers.{}.mlp.gate.weight"}
-    return family._replace(names=names | mlp_names("model.layers.{}.mlp.experts.{}.", "expert_"))
+    return family._replace(names=family.names | EXPERT_NAMES)

@@ -5,8 +5,6 @@ from typing import Any
 from dlm_jax.errors import UserError, require_integer, require_number
 from dlm_jax.storage import Json
 
-_PLAIN_ROPE = {"rope_type": "default", "type": "default"}
-
 
 class Settings:
     def __init__(self, values: Json, file_name: str = "config.json") -> None:
@@ -47,20 +45,35 @@ class Settings:
                     f"Only checkpoints with {key}={value!r:.80} can be used."
                 )
 
+    def rope_section(self, name: str, layer_type: str = "full_attention") -> Any:
+        rope = self.get(name) or {}
+        # It may hold a section for each type of layer.
+        return rope.get(layer_type) or rope if isinstance(rope, dict) else rope
+
     def rope_theta(
-        self, key: str, default: float, layer_type: str = "full_attention", rotated: float = 1.0
+        self,
+        key: str,
+        default: float,
+        layer_type: str = "full_attention",
+        rotated: float = 1.0,
+        kinds: tuple[str, ...] = ("default",),
     ) -> float:
-        """Read RoPE's base from wherever a version of `transformers` writes it; refuse scaling."""
-        theta, wanted = self.number(key, default), _PLAIN_ROPE | {"partial_rotary_factor": rotated}
+        """Read RoPE's base from wherever a version of `transformers` writes it.
+
+        Any scaling but these `kinds` is refused.
+        """
+        theta = self.number(key, default)
         self.require(rope_type="default", partial_rotary_factor=rotated)
         for section in ("rope_parameters", "rope_scaling"):  # The later one wins.
-            rope = self.get(section) or {}
-            if isinstance(rope, dict):  # It may hold a section for each type of layer.
-                rope = rope.get(layer_type) or rope
-            if not isinstance(rope, dict) or rope | wanted != wanted | rope:
+            rope = self.rope_section(section, layer_type)
+            if (
+                not isinstance(rope, dict)
+                or any(rope.get(name, "default") not in kinds for name in ("rope_type", "type"))
+                or rope.get("partial_rotary_factor", rotated) != rotated
+            ):
                 raise UserError(
-                    f"config.json sets {section}={rope!r:.80}, and dlm-jax implements only RoPE "
-                    "of the type 'default'. Use a checkpoint without RoPE scaling."
+                    f"config.json sets {section}={rope!r:.80}, which dlm-jax does not implement. "
+                    f"For this model it has RoPE of these types: {', '.join(kinds)}."
                 )
             theta = Settings(rope).number("rope_theta", theta)
         return theta

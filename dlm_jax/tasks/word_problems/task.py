@@ -25,16 +25,30 @@ def examples(source: Source, protocol: Protocol) -> Iterator[Example]:
 
 
 def sound(fields: Json, text: str) -> Grade:
-    """Grade the final answer as for arithmetic, and measure whether the working is flawless."""
-    is_flawless = solutions.is_flawless(problems.parse(fields["question"]), text)
-    return arithmetic.sound(fields, text)._replace(measures={"flawless": float(is_flawless)})
+    """A solution is right only if every word and number of it agrees with all the others."""
+    final = arithmetic.sound(fields, text)
+    measures = {"final_answer": float(final.correct)}
+    return final._replace(correct=_is_flawless(fields, text), measures=measures)
 
 
+def answer(fields: Json, text: str) -> Grade:
+    """Grade only the final answer, which the shipped model can give in a single call."""
+    measures = {"flawless": float(_is_flawless(fields, text))}
+    return arithmetic.sound(fields, text)._replace(measures=measures)
+
+
+def _is_flawless(fields: Json, text: str) -> bool:
+    lines = "\n".join(text.strip().splitlines())
+    return solutions.is_flawless(problems.parse(fields["question"]), lines)
+
+
+_WHOLE = Protocol(length=solutions.RESPONSE_LENGTH)
 WORD_PROBLEMS = Task(
     examples=examples,
     check=check,
-    protocols=[Protocol(length=solutions.RESPONSE_LENGTH)],
-    graders={"sound": sound},
+    protocols=[_WHOLE, _WHOLE.but(name="answer", extractor="answer")],
+    graders={"sound": sound, "answer": answer},
+    sound_graders=("sound", "answer"),
     default_size=1000,
     levels=tuple(f"{steps} steps" for steps in problems.STEPS),
     takes_text=True,

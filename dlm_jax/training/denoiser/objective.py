@@ -2,13 +2,13 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, PyTree
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from dlm_jax import sharding
@@ -99,14 +99,19 @@ def losses(
 ) -> Float[Array, " batch"]:
     """Each row's mean cross-entropy at its masks. `like` gives the config and the mesh."""
     network = TrainingNetwork.of(like, weights, training.dtype, training.rematerialize)
+    errors = cross_entropy(logits_of(network, batch), jnp.asarray(batch.tokens))
+    return jnp.sum(errors * batch.masked, -1) / jnp.maximum(batch.masked.sum(-1), 1)
+
+
+def logits_of(network: Network, batch: Sequences) -> Float[Array, "batch length vocab"]:
+    """Predict each position's own token, with the `masked` ones hidden."""
     tokens, masked, config = jnp.asarray(batch.tokens), jnp.asarray(batch.masked), network.config
     live = jnp.ones(tokens.shape, bool) if batch.live is None else jnp.array(batch.live)
     start = 0 if batch.response_start is None else jnp.asarray(batch.response_start)[:, None]
     hidden = network.denoise(tokens, masked, live, response_start=start)
     if config.shifted:
         hidden = jnp.concatenate([hidden[:, :1], hidden[:, :-1]], axis=1)
-    errors = cross_entropy(network.head(hidden), tokens)
-    return jnp.sum(errors * batch.masked, -1) / jnp.maximum(batch.masked.sum(-1), 1)
+    return network.head(hidden)
 
 
 def _lora_losses(
@@ -134,14 +139,27 @@ def trace_update(
     config: ModelConfig, mesh: Mesh, training: DenoiserConfig, length: int
 ) -> jax.stages.Traced:
     """One training step, with shapes in place of weights and data."""
-    shapes = trainable_shapes(config, weight_specs(config), mesh)
-    network = Network(shapes, config, devices.choose(mesh, config, training.dtype))
     row = Sequences(np.zeros((1, length), np.int32), np.zeros((1, length), bool))
     row = row._replace(response_start=np.zeros(1, np.int32))
     if training.low_rank.rank:
-        base = jax.tree.map(lambda like: like.update(dtype=training.dtype), shapes)
-        changes = jax.eval_shape(functools.partial(training.low_rank.no_change, config, 0))
-        changes = jax.tree.map(lambda of: of.update(sharding=sharding.replicated(mesh)), changes)
-        own = functools.partial(_lora_losses, network, training)
-        return update.trace(own, changes, row, training, mesh, base)
-    return update.trace(functools.partial(losses, network, training), shapes, row, training, mesh)
+        return trace_lora_update(_lora_losses, config, mesh, training, row)
+    network = abstract_network(config, mesh, training.dtype)
+    own = functools.partial(losses, network, training)
+    return update.trace(own, network.weights, row, training, mesh)
+
+
+def trace_lora_update(
+    lora_losses: update.Losses, config: ModelConfig, mesh: Mesh, training: Any, row: PyTree
+) -> jax.stages.Traced:
+    """`lora_losses` takes a network, the config, the frozen weights, the changes and a batch."""
+    network = abstract_network(config, mesh, training.dtype)
+    base = jax.tree.map(lambda like: like.update(dtype=training.dtype), network.weights)
+    changes = jax.eval_shape(functools.partial(training.low_rank.no_change, config, 0))
+    changes = jax.tree.map(lambda of: of.update(sharding=sharding.replicated(mesh)), changes)
+    own = functools.partial(lora_losses, network, training)
+    return update.trace(own, changes, row, training, mesh, base)
+
+
+def abstract_network(config: ModelConfig, mesh: Mesh, dtype: str) -> Network:
+    shapes = trainable_shapes(config, weight_specs(config), mesh)
+    return Network(shapes, config, devices.choose(mesh, config, dtype))

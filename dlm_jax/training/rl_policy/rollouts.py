@@ -19,7 +19,7 @@ from dlm_jax.methods.flow.step_size_policy import LearnedPace
 from dlm_jax.methods.rl_policy import RLPolicy
 from dlm_jax.policies.policy import Policy
 from dlm_jax.storage import Json
-from dlm_jax.training.prompts import PromptSet, TrainingPrompt, picked, stacked
+from dlm_jax.training.prompts import PromptSet, picked, stacked
 from dlm_jax.training.rl_policy import grpo
 from dlm_jax.training.trainer import Objective
 from dlm_jax.validation import Probability, Section
@@ -91,8 +91,7 @@ class Rollouts:
     def steps(self, step: int, parameters: PyTree) -> grpo.Steps | None:
         """Roll out a batch. There is nothing to learn if no rollout beat another of its group."""
         rl, prompt_set, policy = self._rl, self._prompt_set, self._with(parameters)
-        turns = range((step - 1) * self._batch_size, step * self._batch_size)
-        prompts = list(map(self._prompt, turns))
+        prompts = prompt_set.in_turn(step)
         members = rl.group + rl.experts
 
         samplers = [rollout_sampler(prompt_set, policy, self._flow)] * rl.group
@@ -123,12 +122,6 @@ class Rollouts:
             report["expert_pull"] = grpo.expert_pull(steps, rl.group) if steps else 0.0
         self._since_report.append(report)
         return steps
-
-    def _prompt(self, turn: int) -> TrainingPrompt:
-        prompts: list[TrainingPrompt] = self._prompt_set.training
-        epoch, at = divmod(turn, len(prompts))
-        rng = np.random.default_rng([self._prompt_set.config.seed, epoch])
-        return prompts[int(rng.permutation(len(prompts))[at])]
 
     def _with(self, parameters: PyTree) -> Policy:
         return dataclasses.replace(self._policy, parameters=sharding.to_host(parameters))

@@ -1,0 +1,1 @@
+"""Training a LoRA of the model itself on its own responses: distillation, and GRPO."""

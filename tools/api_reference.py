@@ -19,10 +19,11 @@ PAGE = Path(__file__).parents[1] / "docs/api.md"
 # Each section holds the names that are defined under these packages.
 _SECTIONS = {
     "Experiments": ("api", "tasks"),
-    "Models": ("checkpoints", "policies"),
+    "Models": ("checkpoints", "policies", "models"),
     "Decoding": ("inference",),
     "Built-in rules": ("methods",),
     "Writing a rule": ("decoding",),
+    "Writing an estimator": ("training",),
     "Errors": ("errors",),
 }
 _PACKAGES = {"Static": "decoding", "PerRequest": "decoding"}
@@ -44,6 +45,10 @@ _INTERNAL = (
     "texts",
     "source",
     "asked",
+    "can_use_blocks",
+    "layers_with",
+    "copies_of_keys",
+    "splits",
 )
 
 

@@ -13,6 +13,7 @@ def get_config() -> ConfigDict:
     config.note = "The policy that reads both is `stable` in word_problems_labels."
     config.model = "word_problems_small"
     config.task = "word_problems"
+    config.protocol = "answer"
     config.split = "validation"
     config.limit = 300
     config.batch_size = 16

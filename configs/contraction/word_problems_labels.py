@@ -12,6 +12,7 @@ def get_config() -> ConfigDict:
     config.title = "Word problems: which label a contraction policy should learn"
     config.model = "word_problems_small"
     config.task = "word_problems"
+    config.protocol = "answer"
     config.split = "validation"
     config.limit = 300
     config.batch_size = 16

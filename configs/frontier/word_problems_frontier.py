@@ -20,6 +20,7 @@ def get_config() -> ConfigDict:
     config.title = "Word problems: every method"
     config.model = "word_problems_small"
     config.task = "word_problems"
+    config.protocol = "answer"
     config.limit = 256
     config.validation = 256
     config.batch_size = 16

@@ -45,7 +45,8 @@ def check_command(words):
     arguments = parse(words)
     if getattr(arguments, "config", "CONFIG") in ("CONFIG", "near_best_config.py"):
         return
-    config = config_files.load(config_files.find(arguments.config), arguments.overrides)
+    keys = {key: of for key, of in arguments.overrides.items() if ".py:" not in of}  # Users' files.
+    config = config_files.load(config_files.find(arguments.config), keys)
     if words[0] == "run":
         assert points_of(RunConfig.of(config)), words
     elif words[0] == "train":

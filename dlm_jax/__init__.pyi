@@ -17,7 +17,6 @@ from .decoding.decoder import PerRequest as PerRequest
 from .decoding.decoder import Static as Static
 from .decoding.needs import Needs as Needs
 from .decoding.observation import Observation as Observation
-from .decoding.predict import Vocabulary as Vocabulary
 from .decoding.rule import Wrapper as Wrapper
 from .errors import UserError as UserError
 from .inference.engine import Engine as Engine
@@ -52,6 +51,7 @@ from .methods.rl_policy import RLPolicy as RLPolicy
 from .methods.threshold import Factor as Factor
 from .methods.threshold import Threshold as Threshold
 from .models.config import ModelConfig as ModelConfig
+from .models.vocabulary import Vocabulary as Vocabulary
 from .policies.store import load_policy as load_policy
 from .tasks.grading import grade as grade
 from .training.post_training.estimators import Likelihood as Likelihood

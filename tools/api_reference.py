@@ -57,9 +57,9 @@ def page() -> str:
     exported = {name: getattr(dlm_jax, name) for name in names}
     sections: dict[str, list[str]] = {title: [] for title in _SECTIONS}
     for name, value in exported.items():
-        package = (
-            _PACKAGES.get(name) or (inspect.getmodule(value) or dlm_jax).__name__.split(".")[1]
-        )
+        package = (_PACKAGES | {"Vocabulary": "decoding"}).get(name) or (
+            inspect.getmodule(value) or dlm_jax
+        ).__name__.split(".")[1]
         sections[next(title for title, own in _SECTIONS.items() if package in own)].append(name)
     blocks = [
         "# API reference",

@@ -44,32 +44,35 @@ def small_distill_recipe(*, entropy_weight: float) -> ConfigDict:
     config = _small(distill_recipe(task="word_problems"))
     config.sampler = {"method": "threshold", "threshold": 0.9}
     config.distill.entropy_weight = entropy_weight
-    config.prompts = 1024
-    config.steps = 600
+    config.distill.masked_share = "uniform"
+    config.prompts = 2560
+    config.steps = 2000
     config.batch_size = 8
-    config.log_every = 100
-    config.optimizer = {"learning_rate": 3e-3, "warmup_steps": 20}
+    config.log_every = 250
+    config.save_every = 500
+    config.optimizer = {"learning_rate": 2e-3, "warmup_steps": 20}
     return config
 
 
 def small_grpo_recipe(*, estimator: str) -> ConfigDict:
     """For word problems without blocks, under the threshold that they will be decoded with."""
     config = _small(grpo_recipe(estimator=estimator, task="word_problems"))
-    config.settings = {"temperature": 0.5}
+    config.settings = {"temperature": 1.0}
     config.sampler = {"method": "threshold", "threshold": 0.9}
     config.grpo.updates = 2
+    config.grpo.kl_weight = 0.03  # Without this penalty, ESPO's reward collapsed.
     config.prompts = 1024
-    config.steps = 30
-    config.batch_size = 6
-    config.log_every = 5
-    config.optimizer = {"learning_rate": 1e-3, "warmup_steps": 4, "decay_share": 0.5}
+    config.steps = 80
+    config.batch_size = 8
+    config.log_every = 10
+    config.optimizer = {"learning_rate": 2e-4, "warmup_steps": 4, "decay_share": 0.5}
     return config
 
 
 def _small(config: ConfigDict) -> ConfigDict:
     config.lora = {"rank": 16}
     config.validation = 48
-    config.validate_every = 1000
+    config.validate_every = 10_000
     config.microbatch_size = 2  # Stays in a CPU's cache. On an accelerator, use 0.
     config.rematerialize = False
     return config

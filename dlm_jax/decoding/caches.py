@@ -17,6 +17,7 @@ from dlm_jax.models.metadata import take
 from dlm_jax.models.network import Network
 
 PerRow = Int[Array, " batch"]
+Widths = tuple[int, ...]
 Tags = Int[Array, "batch _"]
 """What a policy records about each row of the cache."""
 
@@ -30,7 +31,7 @@ class Call(NamedTuple):
     """The rows that need this call next."""
     start: PerRow
     end: PerRow
-    widths: tuple[int, ...]
+    widths: Widths
     """The window begins at `start`. The narrowest width that reaches every row's `end` is run."""
     processed: PerRow
     """How many tokens it counts as, for each row."""
@@ -112,7 +113,6 @@ class DualCache(PrefixCache):
 
 
 @jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
 class AppendOnlyCache(CachePolicy):
     """The exact cache of causal and block-causal models, whose earlier blocks never change.
 
@@ -120,8 +120,6 @@ class AppendOnlyCache(CachePolicy):
     stored tokens, so a row starts from any row of its shard that began with the same text.
     """
 
-    sub_block: int = 0
-    """If positive, a call runs only so many columns where it can, which is not exact."""
     stores = True
 
     def calls(self, network: Network, layout: Layout, canvas: Canvas, tags: Any) -> list[Call]:
@@ -129,12 +127,11 @@ class AppendOnlyCache(CachePolicy):
         block, unrun = layout.block_length, int(network.config.causal)
         own, first = _tags(layout, canvas), _first(canvas)
         # Under the shift, a block's first token is predicted by the column before it.
-        looks_back = network.config.shifted & _at(canvas.masked, canvas.block_start)
+        looks_back = network.config.shifted & take(canvas.masked, canvas.block_start[:, None])[:, 0]
         start = jnp.minimum(first + _common_length(own, tags), canvas.block_start - looks_back)
         start = jnp.maximum(layout.block_start(start), first)
-        end = whole_end = canvas.block_end - unrun
-        if self.sub_block:
-            start, end = self._narrowed(canvas, start, end)
+        whole_end = canvas.block_end - unrun
+        start, end, further_widths = self.narrowed(canvas, start, whole_end)
 
         def call(due: Rows, width: int) -> Call:
             decides = end - start <= width
@@ -151,7 +148,7 @@ class AppendOnlyCache(CachePolicy):
                 tags=jnp.where(jnp.arange(layout.length) < (final - first)[:, None], own, NO_TAG),
             )
 
-        widths = {2 * block - unrun, block - unrun, min(self.sub_block, block - unrun), 0}
+        widths = {2 * block - unrun, block - unrun, *further_widths, 0}
         widest, *narrower = sorted(widths, reverse=True)
         chunk = max(2 * block, min(network.device.prefill_tokens, layout.length))
         calls = [call(end - start > widest, chunk)._replace(rows=1)]
@@ -159,15 +156,9 @@ class AppendOnlyCache(CachePolicy):
             calls.append(call((end - start > next_width) & (end - start <= width), width))
         return calls
 
-    def _narrowed(self, canvas: Canvas, start: PerRow, end: PerRow) -> tuple[PerRow, PerRow]:
-        """The first mask's sub-block, once a call has seen the block's first token and its own."""
-        first_mask = canvas.masked.argmax(-1)
-        own = first_mask - (first_mask - canvas.block_start) % self.sub_block
-        is_stored = (start >= canvas.block_start) & (canvas.block_step > 0)
-        is_stored &= _at(canvas.commit_step, canvas.block_start) != canvas.nfe - 1
-        narrows = is_stored & (own < first_mask)
-        own_start, own_end = jnp.maximum(own, start), jnp.minimum(own + self.sub_block, end)
-        return jnp.where(narrows, own_start, start), jnp.where(narrows, own_end, end)
+    def narrowed(self, canvas: Canvas, start: PerRow, end: PerRow) -> tuple[PerRow, PerRow, Widths]:
+        """A policy that is not exact may run fewer columns, in calls of further widths."""
+        return start, end, ()
 
     def tag_count(self, layout: Layout) -> int:
         return layout.length
@@ -176,17 +167,11 @@ class AppendOnlyCache(CachePolicy):
         return _common_length(_tags(layout, rows)[:, None], tags).argmax(-1)
 
 
-def _window(
-    canvas: Canvas, start: PerRow, end: PerRow, widths: tuple[int, ...], shift: int
-) -> Call:
+def _window(canvas: Canvas, start: PerRow, end: PerRow, widths: Widths, shift: int) -> Call:
     """A call that attends to the whole text. Dream predicts a position from the one before it."""
     widths = tuple(width + shift for width in widths)
     processed = _count(canvas, start, end)
     return Call(canvas.unfinished, start - shift, end, widths, processed, visible=_end(canvas))
-
-
-def _at(rows: Array, column: PerRow) -> Array:
-    return jnp.asarray(take(rows, column[:, None])[:, 0])
 
 
 def _first(canvas: Canvas) -> PerRow:

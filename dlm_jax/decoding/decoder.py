@@ -13,9 +13,10 @@ from jaxtyping import Array
 
 from dlm_jax.decoding.caches import CachePolicy
 from dlm_jax.decoding.needs import Needs
-from dlm_jax.decoding.predict import TokenSampling, Vocabulary
+from dlm_jax.decoding.predict import TokenSampling
 from dlm_jax.decoding.rule import Rule
 from dlm_jax.errors import UserError
+from dlm_jax.models.vocabulary import Vocabulary
 
 T = TypeVar("T")
 _STATIC, _PER_REQUEST = object(), object()

@@ -10,9 +10,10 @@ from dlm_jax.decoding.canvas import Canvas, Counts, Layout, Positions, Rows, Sco
 from dlm_jax.decoding.decision import Decision, carried_out, checked
 from dlm_jax.decoding.needs import Needs
 from dlm_jax.decoding.noise import Noise
-from dlm_jax.decoding.predict import Prediction, Vocabulary
+from dlm_jax.decoding.predict import Prediction
 from dlm_jax.errors import UserError
 from dlm_jax.models.metadata import Columns, take
+from dlm_jax.models.vocabulary import Vocabulary
 
 _ASKED_BY = {"top": "top=k", "target": "mixture=0", "backing": "mixture=0"}
 

@@ -1,54 +1,22 @@
 """Reduces the hidden states to a candidate and a few numbers for each position."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float
 
 from dlm_jax.decoding.canvas import Positions, Scores, Tokens
 from dlm_jax.decoding.needs import Needs
 from dlm_jax.decoding.noise import TOKENS, Noise
-from dlm_jax.models.config import ModelConfig
 from dlm_jax.models.network import Network
+from dlm_jax.models.vocabulary import Vocabulary
 
 Logits = Float[Array, "batch block vocab"]
 
 MOST_LOGITS = 2**27
 """The most logits on a device at a time: 1,000 positions of LLaDA's, enough to keep it busy."""
 _NEVER = -1e30  # The logit of a banned token. It is finite so that 0 * log 0 is 0.
-
-
-@jax.tree_util.register_static
-@dataclasses.dataclass(frozen=True)
-class Vocabulary:
-    """A model's special tokens, as `seen.vocabulary`.
-
-    Attributes:
-        end_ids: The tokens that end an answer. The first is the end-of-text token.
-        newline_ids: The token for a line break, if there is one.
-    """
-
-    size: int
-    mask_id: int | None
-    end_ids: tuple[int, ...]
-    newline_ids: tuple[int, ...] = ()
-
-    @classmethod
-    def of(cls, config: ModelConfig, newline_ids: tuple[int, ...] = ()) -> "Vocabulary":
-        return cls(config.vocab_size, config.mask_id, config.end_ids, newline_ids)
-
-    def is_end(self, tokens: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
-        """Which of these tokens end an answer."""
-        return (tokens[..., None] == jnp.array(self.end_ids, int)).any(-1)
-
-    def is_writable(self, tokens: Int[Array, "*shape"]) -> Bool[Array, "*shape"]:
-        return (
-            (tokens >= 0)
-            & (tokens < self.size)
-            & (tokens != (-1 if self.mask_id is None else self.mask_id))
-        )
 
 
 class TokenSampling(NamedTuple):

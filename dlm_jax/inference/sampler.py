@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt
 from dlm_jax.decoding.caches import AppendOnlyCache, CachePolicy, DualCache, PrefixCache
 from dlm_jax.decoding.decoder import Decoder
 from dlm_jax.decoding.needs import needs_of
-from dlm_jax.decoding.predict import TokenSampling, Vocabulary
+from dlm_jax.decoding.predict import TokenSampling
 from dlm_jax.decoding.rule import Rule, Wrapper
 from dlm_jax.errors import UserError, require_choice, require_integer
 from dlm_jax.inference.shapes import bucket
@@ -20,10 +20,12 @@ from dlm_jax.methods.ordering import scores
 from dlm_jax.methods.ordering.schedules import FixedCount
 from dlm_jax.methods.speculation import WithDrafts
 from dlm_jax.methods.stopping import StopAtEnd
+from dlm_jax.methods.sub_block_cache import SubBlockCache
 from dlm_jax.methods.templates.growth import WithGrowth
 from dlm_jax.methods.templates.tokenized import TokenizedTemplate
 from dlm_jax.models.config import BlockCausal, ModelConfig
 from dlm_jax.models.network import Network
+from dlm_jax.models.vocabulary import Vocabulary
 from dlm_jax.policies.policy import Policy
 from dlm_jax.validation import Probability, check_fields, check_part
 
@@ -197,8 +199,9 @@ class Sampler:
         needs, cache = needs_of(rule), CachePolicy()
         if own.block_causal or config.causal:
             # A rule that reads later blocks needs them run, which leaves little to cache.
-            size = getattr(own.rule, "small_block_size", 0) * self.block_cache
-            cache = AppendOnlyCache(size) if self.exact_cache and not needs.response else cache
+            cache = AppendOnlyCache() if self.exact_cache and not needs.response else cache
+            if self.block_cache and isinstance(own.rule, SubBlockThreshold):
+                cache = SubBlockCache(min(own.rule.small_block_size, own.block_length or 1))
         elif self.cache != "none":
             cache = _APPROXIMATE_CACHES[self.cache](self.refresh_every)
         return Decoder(rule, needs, Vocabulary.of(config, newline_ids), sampling, cache)

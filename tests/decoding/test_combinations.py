@@ -102,8 +102,13 @@ def test_a_refused_pair_gets_its_reason(model, pair):
         decode(model, case)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("case", CASES, ids="-".join)
+SAMPLED = [
+    pytest.param(case, marks=pytest.mark.exhaustive if at % 3 else pytest.mark.slow)
+    for at, case in enumerate(CASES)
+]
+
+
+@pytest.mark.parametrize("case", SAMPLED, ids="-".join)
 def test_a_decode_fills_every_mask_and_keeps_what_was_given(model, case):
     own, has_template = model(case[1]), "plain" not in case
     for prompt, result in zip(PROMPTS, decode(model, case), strict=True):

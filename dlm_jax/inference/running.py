@@ -15,9 +15,10 @@ from dlm_jax.inference.job import Job
 from dlm_jax.inference.shapes import Size, bucket, power_of_two, slots_for
 from dlm_jax.models.network import Network, flops_per_token
 
-# A batch takes the jobs that are at most this many times narrower than its widest.
-_SPREAD, _SPREAD_OF_LITTLE_WORK = 2**0.5, 3
-_LITTLE_WORK = 2e10  # Below so many FLOPs for one call on all jobs, compiling costs the most.
+_SPREADS = 2**0.5, 8
+"""A batch takes the jobs that are at most so many times narrower than its widest."""
+# These are FLOPs for one call on all the jobs. Little work gets a round number of slots.
+_WORTH_COMPILING, _LITTLE_WORK = 1e11, 2e9
 _LATE_PROMPT_STEP = 64
 
 
@@ -26,10 +27,12 @@ def next_batch(
 ) -> tuple[list[Job], Size, int]:
     """Choose some jobs of one program, with the size and the number of slots for them."""
     widest = max(sum(job.size) for job in waiting)
-    is_little = len(waiting) * widest * flops_per_token(network.config, 0) < _LITTLE_WORK
-    spread = _SPREAD_OF_LITTLE_WORK if is_little else _SPREAD
+    work_per_row = widest * flops_per_token(network.config, widest)
+    # The less work there is, the more padding it is worth to spare a compilation.
+    spread = np.clip(_WORTH_COMPILING / (len(waiting) * work_per_row), *_SPREADS)
     jobs = [job for job in waiting if expects_more or sum(job.size) * spread >= widest]
     size = Size(max(job.size.prompt for job in jobs), max(job.size.response for job in jobs))
+    is_little = len(jobs) * work_per_row < _LITTLE_WORK
     rows = power_of_two(len(jobs)) if is_little else bucket(len(jobs), 1)
     if expects_more:
         rows = 2**30

@@ -68,7 +68,8 @@ def test_modernberts_sliding_window_is_its_radius(edited):
 @pytest.mark.parametrize(
     ("family", "changes", "named"),
     [
-        ("llama", {"rope_parameters": {"type": "linear", "factor": 2}}, "linear"),
+        ("llama", {"rope_parameters": {"type": "longrope", "factor": 2}}, "longrope"),
+        ("llada", {"rope_parameters": {"type": "linear", "factor": 2}}, "linear"),
         ("llada", {"rope_scaling": {"type": "dynamic", "factor": 2}}, "dynamic"),
         ("dream", {"rope_scaling": {"partial_rotary_factor": 0.5}}, "partial_rotary_factor"),
         ("llama", {"rope_parameters": {"full_attention": {"rope_type": "yarn"}}}, "yarn"),

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -36,9 +37,32 @@ def test_an_arithmetic_model_has_a_frontier_and_its_policies_come_near_its_end(n
         assert accuracy >= 0.95 and calls < 6
 
 
+FROM_RUNS = {
+    "word_problems_distilled": ("word_problems_distill", "distilled"),
+    "word_problems_grpo": ("word_problems_reinforce", "espo"),
+}
+
+
+@pytest.mark.parametrize("name", FROM_RUNS)
+def test_a_post_trained_adapter_is_the_first_seeds_of_its_stored_table(name):
+    run, own = FROM_RUNS[name]
+    folder = Path(__file__).parents[2] / "experiments/post_training" / run
+    stored = json.loads((folder / "config.json").read_text())
+    config = json.loads(json.dumps(config_files.load(config_files.find(run), {})))
+
+    assert (
+        stored["fingerprints"][f"adapter {own}_seed0"] == adapters.load_adapter(name).fingerprint()
+    )
+    assert stored["config"]["adapters"] == config["adapters"]
+
+
 @pytest.mark.parametrize(
     "folder",
-    sorted([*store.SHIPPED.iterdir(), *adapters.SHIPPED.iterdir()]),
+    sorted(
+        of
+        for of in [*store.SHIPPED.iterdir(), *adapters.SHIPPED.iterdir()]
+        if of.name not in FROM_RUNS
+    ),
     ids=lambda of: of.name,
 )
 def test_what_is_shipped_was_made_by_the_config_of_its_name(folder):

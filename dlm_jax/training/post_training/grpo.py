@@ -34,7 +34,7 @@ class Draw(NamedTuple):
     """The row's number over the number of rows."""
 
 
-class Batch(NamedTuple):
+class Update(NamedTuple):
     draw: Draw
     advantage: Float[np.ndarray | Array, " batch"]
     when_sampled: Float[np.ndarray | Array, "batch parts"]
@@ -92,7 +92,7 @@ def likelihood(like: Network, config: GRPOConfig, weights: Weights, draw: Draw) 
 
 
 def losses(
-    like: Network, config: GRPOConfig, base: Weights, changes: Changes, batch: Batch
+    like: Network, config: GRPOConfig, base: Weights, changes: Changes, batch: Update
 ) -> Float[Array, " batch"]:
     settings, advantage = config.grpo, jnp.asarray(batch.advantage)[:, None]
     now = likelihood(like, config, config.lora.beside(base, changes), batch.draw)
@@ -111,7 +111,7 @@ def losses(
 
 def batch_maker(
     network: Network, config: GRPOConfig
-) -> Callable[[Changes, Sequences, np.ndarray, int], list[Batch]]:
+) -> Callable[[Changes, Sequences, np.ndarray, int], list[Update]]:
     """Return a function from a round's weights, responses, rewards and number to its updates."""
     settings = config.grpo
 
@@ -125,15 +125,15 @@ def batch_maker(
         found = sharding.to_host(estimates(network.weights, changes, passes))
         return [of.reshape(-1, of.shape[-1])[: len(draw.number)] for of in found]
 
-    def batches(changes: Changes, rows: Sequences, rewards: np.ndarray, step: int) -> list[Batch]:
+    def batches(changes: Changes, rows: Sequences, rewards: np.ndarray, step: int) -> list[Update]:
         advantage = advantages(settings, rewards)
 
-        def batch(number: int) -> Batch:
+        def batch(number: int) -> Update:
             draw = draw_of(rows, config.seed, step, number)
             when_sampled, counted = estimated(changes, draw)
             of_base = estimated(None, draw)[0] if settings.kl_weight else when_sampled
             mean_parts = np.full_like(advantage, max(counted.sum(), 1) / len(advantage))
-            return Batch(draw, advantage, when_sampled, of_base, mean_parts)
+            return Update(draw, advantage, when_sampled, of_base, mean_parts)
 
         has_gradient = advantage.any() or settings.kl_weight
         return list(map(batch, range(settings.updates if has_gradient else 0)))
@@ -141,9 +141,9 @@ def batch_maker(
     return batches
 
 
-def blank_batch(like: Network, config: GRPOConfig, row: Sequences) -> Batch:
+def blank_batch(like: Network, config: GRPOConfig, row: Sequences) -> Update:
     """One row for tracing an update. Finding the number of parts also checks the estimator."""
     draw, one = draw_of(row, 0), np.ones(1, np.float32)
     own = functools.partial(likelihood, like, config)
     parts = jax.eval_shape(lambda weights: own(weights, draw).log_probability, like.weights).shape
-    return Batch(draw, one, np.zeros(parts, np.float32), np.zeros(parts, np.float32), one)
+    return Update(draw, one, np.zeros(parts, np.float32), np.zeros(parts, np.float32), one)

@@ -96,7 +96,7 @@ class PostTrainingRecipe(AdapterRecipe):
         group, make_batches = config.grpo.group, grpo.batch_maker(base.network, config)
         rounds: list[tuple[float, float]] = []
 
-        def batches(step: int, changes: Changes) -> list[grpo.Batch]:
+        def batches(step: int, changes: Changes) -> list[grpo.Update]:
             prompts = [prompt for prompt in self.prompts.in_turn(step) for _ in range(group)]
             results = self._decode(base, changes, prompts, self.sampler, step * len(prompts))
             rewards = self.prompts.scores(prompts, results, folder)

@@ -30,8 +30,18 @@ def test_every_command_parses_and_its_config_takes_its_keys():
         manual.check_command(words)
 
 
+# The command that needs a training's result is run after it, in test_post_training.py.
+GENERATES = {tuple(of) for of in COMMANDS if of[0] == "generate" and "runs/distilled" not in of}
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("words", sorted({tuple(of) for of in COMMANDS if of[0] == "generate"}))
+@pytest.mark.parametrize(
+    "words",
+    [
+        pytest.param(of, marks=[pytest.mark.exhaustive] * ("--growth" in of))
+        for of in sorted(GENERATES)
+    ],
+)
 def test_every_generate_command_runs(dlm, checkpoint, words):
     Path("chat.json").write_text('[{"role": "user", "content": "Hello"}]')
     Path("prompts.txt").write_text("one\nanother\n")

@@ -154,6 +154,6 @@ def test_a_run_is_decoded_again_with_transposed_weights(dlm, source, tmp_path):
     command = ("run", "benchmark", "--out", "out", *(f"--config.{key}" for key in keys))
 
     assert dlm(*command)[0] == 0
-    assert "1 are reused" in dlm(*command)[2]
+    assert "2 are reused" in dlm(*command)[2]
     transposed(source)
     assert "0 are reused" in dlm(*command)[2]

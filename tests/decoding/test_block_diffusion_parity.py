@@ -40,21 +40,21 @@ def expected_row(case, row, mask):
 
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
-    "also_alone",
+    "is_whole",
     [pytest.param(False, marks=pytest.mark.slow), pytest.param(True, marks=pytest.mark.exhaustive)],
 )
-def test_tokens_commit_steps_and_calls_match_in_a_mixed_batch(reference, also_alone):
+def test_tokens_commit_steps_and_calls_match_in_a_mixed_batch(reference, is_whole):
     model, expected = reference
     cases = json.loads((expected / "cases.json").read_text())["cases"]
     cases = [case for case in cases if not case["quirks"]]
     assert len(cases) >= 8
-    for case in cases:
+    for case in cases[:: 1 if is_whole else 3]:
         settings = {key: value for key, value in case["settings"].items() if key != "variant"}
         sampler, prompts = dlm_jax.official(case["sampler"], **settings), case["prompts"]
         others = [other["prompts"][0] for other in cases[:3]]
         mixed = dlm_jax.generate(model, [*prompts, *others], sampler, batch_size=3)
         for row, result in enumerate(mixed[: len(prompts)]):
-            assert not also_alone or [result] == dlm_jax.generate(
+            assert not is_whole or [result] == dlm_jax.generate(
                 model, [prompts[row]], sampler, ids=[row], batch_size=3
             )
             assert len(result.tokens) == result.prompt_length + settings["gen_length"]

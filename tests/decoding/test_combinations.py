@@ -103,7 +103,7 @@ def test_a_refused_pair_gets_its_reason(model, pair):
 
 
 SAMPLED = [
-    pytest.param(case, marks=pytest.mark.exhaustive if at % 3 else pytest.mark.slow)
+    pytest.param(case, marks=pytest.mark.exhaustive if at % 5 else pytest.mark.slow)
     for at, case in enumerate(CASES)
 ]
 

@@ -180,6 +180,7 @@ def test_a_result_does_not_depend_on_its_batch_or_the_mesh(model, rule):
 
 
 @slow
+@pytest.mark.exhaustive
 def test_lopa_gives_the_same_with_and_without_the_exact_cache(model):
     sampler = Sampler(LoPA(0.9), length=14)
     uncached = dlm_jax.generate(

@@ -45,6 +45,7 @@ def test_a_stopped_rl_training_resumes_on_another_mesh_to_the_same_policy(tmp_pa
     assert last.keys() >= {"reward", "expert_pull", "validation_accuracy", "validation_nfe"}
 
 
+@pytest.mark.exhaustive
 def test_shards_are_collected_once_streamed_and_an_adapter_leaves_the_body_alone(
     tmp_path, monkeypatch, dlm
 ):
@@ -157,6 +158,7 @@ def get_config():
 """
 
 
+@pytest.mark.exhaustive
 def test_alignments_share_the_models_responses_only_if_they_decode_alike(dlm):
     Path("mine.py").write_text(ALIGNMENTS)
     status, _, error = dlm("run", "mine.py", "--out", "out")

@@ -64,13 +64,13 @@ def test_it_meets_the_conditions_under_which_it_was_frozen():
     assert teacher <= 0.6 * threshold
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_shipped_adapters_beat_the_base_model(tmp_path):
     in_blocks = {"method": "threshold", "threshold": 0.98, "block_length": 32}
     rows = [in_blocks | {"adapter": (None, "word_problems_distilled")}]
     rows += [{"method": "threshold", "threshold": 0.9, "adapter": (None, "word_problems_grpo")}]
     config = {"model": "word_problems_small", "task": "word_problems", "split": "validation"}
-    run = dlm_jax.run(config | {"rows": rows, "limit": 32, "mesh": (1, 1)}, tmp_path)
+    run = dlm_jax.run(config | {"rows": rows, "limit": 200, "mesh": (1, 1)}, tmp_path)
 
     base, distilled, without_blocks, reinforced = run.rows
     assert distilled["nfe"] < 0.75 * base["nfe"] and distilled["accuracy"] > 0.85

@@ -92,7 +92,7 @@ def test_a_trained_model_exports_and_loads_again(unbroken, tmp_path):
     np.testing.assert_array_equal(weights(exported), weights(unbroken))
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_papers_config_trains_and_its_model_runs_the_table(dlm, tmp_path):
     overrides = [f"--config.{key}={value}" for key, value in SMALL.items()]
     assert dlm("train", "sudoku_paper_6m", *overrides, "--out", "paper")[0] == 0

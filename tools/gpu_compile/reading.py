@@ -38,7 +38,7 @@ def kernels(program: str) -> list[list[Kernel]]:
         return Kernel(name, _shapes(shapes), source[1] if source else "", in_place, "fmha" in rest)
 
     return [
-        [kernel(*found) for found in _INSTRUCTION.findall(body) if found[2] not in _NO_KERNEL]
+        [kernel(*found) for found in _INSTRUCTION.findall(body) if _launches(found[2])]
         for name, body in bodies.items()
         if name not in fused
     ]
@@ -76,6 +76,11 @@ def kernels_per_layer(program: str) -> int:
         places = [at for at, of in enumerate(body) if of.is_attention and "/step/" in of.source]
         counts += [later - earlier for earlier, later in itertools.pairwise(places)]
     return max(counts, default=0)
+
+
+def _launches(operation: str) -> bool:
+    """An asynchronous kernel counts where it is done. Its start also lists its operands' shapes."""
+    return operation not in _NO_KERNEL and not operation.endswith("-start")
 
 
 def _shapes(text: str) -> list[Shape]:

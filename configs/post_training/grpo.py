@@ -8,4 +8,8 @@ from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    return on_its_own(grpo_recipe(estimator="espo"))
+    config = on_its_own(grpo_recipe(estimator="espo"))
+    # This keeps the scale at 1 for any rank. The authors have half that scale, and twice the rate.
+    config.lora.alpha = 0.0
+    config.optimizer.learning_rate = 1.5e-6
+    return config

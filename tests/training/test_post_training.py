@@ -251,3 +251,10 @@ def test_it_is_rehearsed(dlm, kind):
     keys = ("--config.model=arithmetic_llada", "--config.task=arithmetic", "--config.prompts=30")
     status, out, error = dlm("train", kind, "--rehearse", *keys)
     assert status == 0 and "Every stage ran" in out, error
+
+
+@pytest.mark.slow
+def test_a_training_that_learned_nothing_says_so(checkpoint, dlm, capsys):
+    keys = {"steps": 1, "grpo.kl_weight": 0.0, "grader": lambda example, text: True}
+    trained("grpo", checkpoint("llada"), **keys)
+    assert "This adapter changes nothing" in capsys.readouterr().err

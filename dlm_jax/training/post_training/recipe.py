@@ -13,7 +13,7 @@ from dlm_jax.checkpoints import peft
 from dlm_jax.checkpoints.identity import layers_checksum
 from dlm_jax.checkpoints.locate import PEFT_CONFIG
 from dlm_jax.checkpoints.model import Model, base_sums
-from dlm_jax.errors import UserError
+from dlm_jax.errors import UserError, notify
 from dlm_jax.inference.registry import RUN_SETTINGS, make_sampler
 from dlm_jax.inference.results import Generation
 from dlm_jax.inference.sampler import LOOP_SETTINGS, Sampler
@@ -90,6 +90,11 @@ class PostTrainingRecipe(AdapterRecipe):
             peft.save(destination, changes, alpha, self.described.family, self.described.base)
 
         hosts.from_leader(save)
+        if isinstance(config, GRPOConfig) and not any(map(np.any, changes["up"].values())):
+            notify(
+                "This adapter changes nothing, because the responses to each prompt all had the "
+                "same reward. Raise settings.temperature, or use prompts of another difficulty."
+            )
         return destination
 
     def _reinforcement(self, config: GRPOConfig, base: Model, folder: Path) -> Objective:

@@ -1,5 +1,6 @@
 """Word problems as a task."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ from dlm_jax.tasks.protocol import Protocol
 from dlm_jax.tasks.task import Example, Grade, Task, to_examples
 from dlm_jax.tasks.word_problems import problems, solutions
 
+_DEFAULT_SIZE = 1000
+
 
 def check(row: Any) -> Json:
     problem = problems.parse(row if isinstance(row, str) else text_of(row, "question", "problem"))
@@ -20,7 +23,9 @@ def check(row: Any) -> Json:
 
 def examples(source: Source, protocol: Protocol) -> Iterator[Example]:
     if source.is_published:
-        return to_examples(("", check(of.question)) for of in problems.listed(source.split))
+        is_fresh = protocol.variant == "fresh" and source.split == "test"
+        listed = itertools.islice(problems.listed(source.split), _DEFAULT_SIZE * is_fresh, None)
+        return to_examples(("", check(of.question)) for of in listed)
     return to_examples(source.read(source.files(None), ("question", "problem"), check))
 
 
@@ -46,10 +51,14 @@ _WHOLE = Protocol(length=solutions.RESPONSE_LENGTH)
 WORD_PROBLEMS = Task(
     examples=examples,
     check=check,
-    protocols=[_WHOLE, _WHOLE.but(name="answer", extractor="answer")],
+    protocols=[
+        _WHOLE,
+        _WHOLE.but(name="answer", extractor="answer"),
+        _WHOLE.but(name="fresh", variant="fresh"),  # Its test problems follow the default ones.
+    ],
     graders={"sound": sound, "answer": answer},
     sound_graders=("sound", "answer"),
-    default_size=1000,
+    default_size=_DEFAULT_SIZE,
     levels=tuple(f"{steps} steps" for steps in problems.STEPS),
     takes_text=True,
 )

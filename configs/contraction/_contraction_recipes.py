@@ -4,11 +4,6 @@ from ml_collections import ConfigDict
 
 # More labels are positive under `stable` than under `contraction`, so its useful thetas are higher.
 STABLE_THETAS = (0.3, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
-WORD_PROBLEM_THETAS = {
-    "contraction": (0.3, 0.45, 0.6, 0.8),
-    "stable": (0.6, 0.75, 0.85, 0.95),
-    "final": (0.6, 0.75, 0.85, 0.95),
-}
 
 
 def contraction_recipe(
@@ -68,10 +63,20 @@ def small_contraction_recipe(
     return config
 
 
-def word_problem_contraction_recipe(*, labels: str) -> ConfigDict:
-    """For word problems, whose decodes are longer and so have more states to learn from."""
-    config = small_contraction_recipe(task="word_problems", prompts=768, steps=1500)
-    config.validation = 76  # A training holds out at most a tenth of its prompts.
-    config.teacher.labels = labels
+def word_problem_contraction_recipe(
+    *, prompts: int = 4096, steps: int = 10_000, block_length: int | None = 32
+) -> ConfigDict:
+    """For word problems, where one wrong commit spoils a solution. Tuned on validation data."""
+    config = small_contraction_recipe(
+        task="word_problems", prompts=prompts, steps=steps, block_length=block_length
+    )
+    config.policy.width = 64
+    config.policy.heads = 4
+    config.policy.surer = True
+    config.teacher.labels = "stable"
+    config.teacher.states = "reference"
     config.teacher.states_per_prompt = 32
+    config.teacher.negative_weight = 10.0
+    config.batch_size = 64
+    config.optimizer.muon_learning_rate = 0.01
     return config

@@ -71,3 +71,23 @@ def small_rl_recipe(
     config.optimizer.learning_rate = 3e-3
     config.optimizer.warmup_steps = 10
     return config
+
+
+def word_problem_rl_recipe(*, alpha: float, steps: int = 60, surer: bool = False) -> ConfigDict:
+    """From random weights, in blocks of 32, with 32 rollouts a step."""
+    config = small_rl_recipe(
+        task="word_problems", alpha=alpha, prior=0.0, steps=steps, block_length=32
+    )
+    config.validation = 32
+    config.policy.scope = "block"
+    config.policy.surer = surer
+    config.rl.fallback = True  # Without it, so few rollouts do not teach a policy to waste no call.
+    config.rl.traced_calls = 0
+    config.rl.validation_temperature = 1.0
+    config.batch_size = 4
+    config.log_every = 5
+    config.optimizer.warmup_steps = 4
+    config.optimizer.weight_decay = 0.0
+    config.optimizer.decay = "linear"
+    config.optimizer.decay_share = 0.4
+    return config

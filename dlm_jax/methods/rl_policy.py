@@ -39,12 +39,16 @@ class RLPolicy(NamedTuple):
     def __call__(self, seen: Observation) -> Positions:
         logits = self.policy(self.policy.design.read(seen))
         ranks = sample(self.policy.action, logits / self.temperature, seen, self.speed)
-        chosen = (ranks != UNCHOSEN) & ~seen.deferred
-        return jnp.where(chosen.any(-1, keepdims=True), chosen, seen.best(logits, 1))
+        return or_favourite((ranks != UNCHOSEN) & ~seen.deferred, logits, seen)
 
     def slowest(self) -> "RLPolicy":
         """The same rule at one token a call, for timing a step."""
         return self._replace(speed=0.0)
+
+
+def or_favourite(chosen: Positions, logits: Scores, seen: Observation) -> Positions:
+    """The fallback: a row that chose nothing commits the position with the highest logit."""
+    return jnp.where(chosen.any(-1, keepdims=True), chosen, seen.best(logits, 1))
 
 
 def sample(action: str, logits: Scores, seen: Observation, speed: float = 1.0) -> Ranks:

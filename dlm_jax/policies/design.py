@@ -4,7 +4,7 @@ from typing import Annotated, Literal, NamedTuple
 
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt
+from pydantic import Field, FiniteFloat, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from dlm_jax.decoding.needs import Needs
 from dlm_jax.decoding.observation import Observation
@@ -43,6 +43,17 @@ class Design(Section):
     """If positive, start as a soft threshold at this level. This is our addition."""
     prior_slope: NonNegativeFloat = 2.0
     """The soft threshold adds this times logit(c) - logit(prior) to each logit."""
+    surer: bool = False
+    """Also read how many errors to expect at the masks that are surer. This is our addition."""
+    bias: FiniteFloat = -2.0
+    """The output's first bias, without a `prior`. At -2, about 12% of the masks are drawn."""
+
+    @property
+    def identity(self) -> dict[str, object]:
+        """The fields that a fingerprint holds. Stored fingerprints are older than the last two."""
+        newer = ("surer", "bias")
+        unset = {key for key in newer if getattr(self, key) == Design.model_fields[key].default}
+        return {key: value for key, value in vars(self).items() if key not in unset}
 
     @property
     def needs(self) -> Needs:

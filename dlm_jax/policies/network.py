@@ -14,9 +14,9 @@ from dlm_jax.models import attention
 from dlm_jax.models.layers import merge_heads, split_heads
 from dlm_jax.policies.design import Design, Inputs
 
-_SLOW_START = -2.0  # About 12% of the candidates a step, which is right often enough to learn from.
 _ROPE_THETA = 10_000.0
 _STEP_SIZE_FEATURES = 8
+_FEW_ERRORS = 0.01
 
 
 class Transformer(nnx.Module):
@@ -39,13 +39,17 @@ class Transformer(nnx.Module):
         if design.prior:
             self.head = linear(width, 1, kernel_init=zeros)
         else:
-            self.head = linear(width, 1, bias_init=nnx.initializers.constant(_SLOW_START))
+            self.head = linear(width, 1, bias_init=nnx.initializers.constant(design.bias))
+        if design.surer:
+            self.surer = linear(1, width)
 
     def __call__(self, inputs: Inputs) -> Scores:
         design = self.design
         gain1, shift1, gate1, gain2, shift2, gate2 = jnp.split(self._condition(inputs), 6, -1)
         confidence = log_odds(inputs.confidence) / 4 if design.log_odds else inputs.confidence
         x = self.confidence(confidence * bool(design.top))
+        if design.surer:
+            x += self.surer(jnp.log(errors_at_surer(inputs) + _FEW_ERRORS)[..., None] / 2 + 1)
         if design.hidden_width:
             hidden = jnp.asarray(inputs.hidden, jnp.float32)
             x += self.hidden(hidden * jax.lax.rsqrt((hidden**2).mean(-1, keepdims=True) + 1e-6))
@@ -108,6 +112,13 @@ def log_odds(probability: Array) -> Array:
     """The useful range of a confidence lies close to 1."""
     odds: Array = jax.scipy.special.logit(jnp.clip(probability, 1e-4, 1 - 1e-4))
     return odds
+
+
+def errors_at_surer(inputs: Inputs) -> Scores:
+    """Sum 1 - c over the open positions whose confidence c is higher than this one's."""
+    confidence = inputs.confidence[..., 0]
+    is_surer = inputs.open[:, None] & (confidence[:, None] > confidence[..., None])
+    return jnp.where(is_surer, 1 - confidence[:, None], 0).sum(-1)
 
 
 def initialise(design: Design, seed: int) -> PyTree:

@@ -75,7 +75,7 @@ class Policy:
 
     def fingerprint(self) -> str:
         weights = (np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(self.parameters))
-        return digest(json.dumps([vars(self.design), self.action]), *weights)
+        return digest(json.dumps([self.design.identity, self.action]), *weights)
 
 
 def policy_for(*methods: str) -> pydantic.PlainValidator:

@@ -184,20 +184,27 @@ def _reached(results: Results, name_of: Callable[[str], str]) -> Table:
     def cells(one: targets.Reached) -> list[str]:
         names = [f"{one.target:.0%}", one.label, describe_training_seeds(one.curve[0])]
         if not math.isfinite(one.calls[0].sum()):
-            return [*names, "not reached", *[""] * 5]
-        rival, bound = targets.threshold_for(one, found), "at most " * one.is_upper_bound
+            return [*names, "not reached", *[""] * 6]
+        bound = "at most " * one.is_upper_bound
+
+        def over(rival: targets.Reached | None) -> str:
+            return bound + _estimate(one.estimate(rival), ".3f") if rival else ""
+
+        threshold, best = targets.threshold_for(one, found), targets.best_untrained_for(one, found)
         return [
             *names,
             one.chosen,
             f"{100 * one.accuracy:.1f}",
             f"{one.accuracy / max(one.reference['accuracy'], 1e-9):.1%}",
             bound + _estimate(one.estimate(), ".2f"),
-            bound + _estimate(one.estimate(rival), ".3f") if rival and rival is not one else "",
+            "" if threshold is one else over(threshold),
+            "the best" if best is one else over(best),
             f"{one.mean(list(map(seconds_each, one.curve))):.3g}",
         ]
 
     header = ["Target", "Method", "Trained under", "Chosen on validation", "Test accuracy %"]
-    header += ["Of the reference", "NFE (95% interval)", "NFE over the threshold's", "Seconds"]
+    header += ["Of the reference", "NFE (95% interval)", "NFE over the threshold's"]
+    header += ["Over the best without training", "Seconds"]
     title = f"Calls to reach a share of the accuracy of {name_of(results.reference)}"
     return Table("table_targets", title, header, list(map(cells, found)), 4)
 

@@ -21,6 +21,8 @@ from dlm_jax.storage import Json
 
 TARGETS = (0.95, 0.98, 0.99)
 _RESAMPLES = 1000
+_AIDS = {"policy", "adapter", "template", "template_file"}
+"""A row with one of these settings has more than a sampler: trained weights, or given text."""
 
 Means = Float[np.ndarray, "samples seeds rows"]
 """Sample 0 is the examples themselves, and the others are bootstrap resamples of them."""
@@ -87,16 +89,31 @@ def calls_to_reach(results: Results, name_of: Callable[[str], str] = str) -> lis
 
 
 def threshold_for(one: Reached, found: list[Reached]) -> Reached | None:
-    """Find the plainest threshold that has the same target, reference and examples."""
-    rivals = [
+    """Find the plainest threshold that can be compared with this curve."""
+    rivals = (of for of in _comparable(one, found) if of.curve[0]["method"] == "threshold")
+    return min(rivals, key=lambda of: len(of.curve[0]["settings"]), default=None)
+
+
+def best_untrained_for(one: Reached, found: list[Reached]) -> Reached | None:
+    """Find the sampler that needs no training, and the fewest calls on the validation data."""
+
+    def validation_calls(of: Reached) -> float:
+        return of.mean([row["validation"]["nfe"] for row in of.curve])
+
+    rivals = (of for of in _comparable(one, found) if _AIDS.isdisjoint(of.curve[0]["settings"]))
+    return min(rivals, key=validation_calls, default=None)
+
+
+def _comparable(one: Reached, found: list[Reached]) -> list[Reached]:
+    """The curves that reach the same target, with the same reference and examples."""
+    return [
         of
         for of in found
-        if (of.curve[0]["method"], of.target) == ("threshold", one.target)
+        if of.target == one.target
         and of.reference is one.reference
         and np.isfinite(of.calls[0]).all()
         and comparisons.have_same_examples(of.curve[0], one.curve[0])
     ]
-    return min(rivals, key=lambda of: len(of.curve[0]["settings"]), default=None)
 
 
 def mixture(accuracy: np.ndarray, needed: np.ndarray | float) -> np.ndarray:

@@ -1,15 +1,19 @@
 """The optimiser and its learning-rate schedule."""
 
 import functools
-from typing import Literal
+from collections.abc import Callable
+from typing import Any, Literal
 
+import jax
 import optax
+from jaxtyping import Array, PyTree
 from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from dlm_jax.models.weights import Weights
 from dlm_jax.validation import Probability, Section
 
 _MUON_MATRICES = {"query", "key", "value", "output", "gate", "up", "down"}
+_POLICY_MATRICES = {"hidden", "query_key_value", "output", "up", "down"}
 
 
 class OptimizerConfig(Section):
@@ -44,17 +48,37 @@ def make_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransfo
             for group, members in weights.items()
         }
 
-    adam_rate = schedule(config, config.learning_rate, steps)
     if config.muon_learning_rate:
         axes = optax.contrib.MuonDimensionNumbers(reduction_axis=2, output_axis=1)
-        update = optax.contrib.muon(
-            schedule(config, config.muon_learning_rate, steps),
-            weight_decay=config.weight_decay,
-            adam_learning_rate=adam_rate,
-            adam_b2=0.99,
-            muon_weight_dimension_numbers=lambda weights: for_matrices(weights, axes, None),
-        )
+        update = _muon(config, steps, lambda weights: for_matrices(weights, axes, None))
     else:
         mask = functools.partial(for_matrices, chosen=True, other=False)
-        update = optax.adamw(adam_rate, weight_decay=config.weight_decay, mask=mask)
+        rate = schedule(config, config.learning_rate, steps)
+        update = optax.adamw(rate, weight_decay=config.weight_decay, mask=mask)
     return optax.chain(optax.clip_by_global_norm(config.clip_norm), update)
+
+
+def policy_optimizer(config: OptimizerConfig, steps: int) -> optax.GradientTransformation:
+    def axes(path: tuple[Any, ...], weight: Array) -> object:
+        is_matrix = weight.ndim == 2 and path[0].key in _POLICY_MATRICES
+        return optax.contrib.MuonDimensionNumbers() if is_matrix else None
+
+    if config.muon_learning_rate:
+        update = _muon(config, steps, functools.partial(jax.tree.map_with_path, axes))
+    else:
+        rate = schedule(config, config.learning_rate, steps)
+        update = optax.adamw(rate, b2=0.99, weight_decay=config.weight_decay)
+    return optax.chain(optax.clip_by_global_norm(config.clip_norm), update)
+
+
+def _muon(
+    config: OptimizerConfig, steps: int, axes: Callable[[PyTree], PyTree]
+) -> optax.GradientTransformation:
+    """`axes` gives the axes of each matrix that Muon trains, and None for the other weights."""
+    return optax.contrib.muon(
+        schedule(config, config.muon_learning_rate, steps),
+        weight_decay=config.weight_decay,
+        adam_learning_rate=schedule(config, config.learning_rate, steps),
+        adam_b2=0.99,
+        muon_weight_dimension_numbers=axes,
+    )

@@ -28,7 +28,7 @@ from dlm_jax.storage import Json
 from dlm_jax.training import trainer
 from dlm_jax.training.contraction.objective import Shards, Teacher
 from dlm_jax.training.contraction.trajectories import VisitStates
-from dlm_jax.training.optimizer import schedule
+from dlm_jax.training.optimizer import policy_optimizer
 from dlm_jax.training.prompts import PromptConfig, PromptSet, ReadPrompts
 from dlm_jax.training.rl_policy.rollouts import Reinforcement, Rollouts, rollout_sampler
 from dlm_jax.training.trainer import Progress
@@ -121,7 +121,7 @@ class PolicyRecipe:
         self.first = self._first_policy()
         if isinstance(config, RLConfig):
             config.rl.check(self.first, prompts)
-            rollout_sampler(prompts, self.first, self._flow)
+            rollout_sampler(prompts, self.first, config.rl, self._flow)
 
     def start(self, mesh: Mesh) -> Json:
         """Load the denoiser, and return the fingerprints of what was read."""
@@ -183,7 +183,7 @@ class PolicyRecipe:
     def noting_sampler(self) -> Sampler:
         """The sampler that training spends its memory on."""
         if isinstance(self.config, RLConfig):
-            return rollout_sampler(self.prompts, self.first, self._flow)
+            return rollout_sampler(self.prompts, self.first, self.config.rl, self._flow)
         return self.prompts.sampler(
             VisitStates(self.first.design, "student", Contraction(self.first))
         )
@@ -194,6 +194,8 @@ class PolicyRecipe:
         config, method = self.config, self.config.train.replace("flow_policy", "flow")
         start = self._find(config.start) if config.start else None
         fields = (start.design if start else config.policy).model_dump()
+        # No weight depends on the scope, so it may differ from the start's.
+        fields |= config.policy.model_dump(include={"scope"}, exclude_unset=True)
         if method == "learn2pd" and not start:
             fields |= {"network": "learn2pd", "width": self.prompts.layout.block_length}
             fields |= config.policy.model_dump(exclude_unset=True)
@@ -217,10 +219,7 @@ class PolicyRecipe:
         return policy
 
     def _optimizer(self, updates: int) -> optax.GradientTransformation:
-        config = self.config.optimizer
-        rate = schedule(config, config.learning_rate, self._steps * updates)
-        adamw = optax.adamw(rate, b2=0.99, weight_decay=config.weight_decay)
-        update = optax.chain(optax.clip_by_global_norm(config.clip_norm), adamw)
+        update = policy_optimizer(self.config.optimizer, self._steps * updates)
         if self.config.transfer != "adapter":
             return update
         is_trained = {name: name == "hidden" for name in self.first.parameters}

@@ -73,6 +73,21 @@ def test_a_coarser_grid_on_the_same_line_gives_the_same_calls():
     assert found["factor", 0.95].estimate(found["threshold", 0.95]).value == pytest.approx(1)
 
 
+def test_the_best_sampler_without_training_is_chosen_on_validation_data():
+    lucky = graded_row("factor", 20, [1.0])
+    lucky["records"] = [record | {"nfe": 5} for record in lucky["records"]]
+    found = reached(
+        lucky,
+        graded_row("entropy_bound", 12, [1.0]),
+        graded_row("threshold", 8, [0.5]),
+        graded_row("template", 4, [1.0], template="mine"),
+        graded_row("contraction", 6, [1.0], policy="mine"),
+    )
+    learned = found["contraction (policy=mine)", 0.95]
+    best = targets.best_untrained_for(learned, list(found.values()))
+    assert best.label == "entropy_bound" and learned.estimate(best).value == pytest.approx(0.5)
+
+
 def test_a_sweep_that_never_falls_below_the_target_gives_only_a_bound():
     found = reached(*(graded_row("threshold", n, [1.0], threshold=n) for n in (4, 8)))
     assert found["threshold", 0.98].is_upper_bound

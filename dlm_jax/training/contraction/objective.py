@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jaxtyping import Array, Bool, Float, PyTree
-from pydantic import PositiveInt, model_validator
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
 from dlm_jax import hosts, storage
 from dlm_jax.checkpoints import arrays
@@ -43,6 +44,8 @@ class Teacher(Section):
     """The share that is kept of the states that hold only end padding."""
     hidden_dropout: Probability = 0.2
     """The share of the rows that train without their hidden states."""
+    negative_weight: PositiveFloat = 1.0
+    """The weight of a negative label in the loss. A score stays a probability."""
     shard_prompts: PositiveInt = 32
     """The prompts whose states are saved in one file."""
 
@@ -61,9 +64,13 @@ class States(NamedTuple):
     """Makes the mean over rows a mean over labelled positions."""
 
 
-def losses(policy: Policy, parameters: PyTree, states: States) -> Float[Array, " rows"]:
+def losses(
+    policy: Policy, parameters: PyTree, states: States, negative_weight: float = 1.0
+) -> Float[Array, " rows"]:
+    """Weighting would lower the best logit by the weight's logarithm, which the shift undoes."""
     logits = dataclasses.replace(policy, parameters=parameters)(states.inputs)
-    each = optax.sigmoid_binary_cross_entropy(logits, states.labels)
+    each = optax.sigmoid_binary_cross_entropy(logits - math.log(negative_weight), states.labels)
+    each *= jnp.where(states.labels, 1, negative_weight)
     return jnp.where(states.candidates, each, 0).sum(-1) * states.weight
 
 
@@ -95,7 +102,7 @@ class Shards:
         source += [teacher.shard_prompts]
         source += [config.seed] if prompt_set.reference.temperature else []
         source += weights
-        visiting: list[object] = [vars(reads), teacher.states, teacher.states_per_prompt]
+        visiting: list[object] = [reads.identity, teacher.states, teacher.states_per_prompt]
         visiting += [policy.fingerprint(), teacher.student_theta] if student else []
         self._references = store / f"references-{storage.digest(json.dumps(source))[:12]}"
         self._states = store / f"states-{storage.digest(json.dumps([source, visiting]))[:12]}"
@@ -130,7 +137,9 @@ class Shards:
         count = min(len(validation.weight), _MOST_VALIDATION_STATES)
         calls = np.concatenate([arrays.read(shard)["calls"] for shard in held_out]).mean()
         validation = _weighed(picked(validation, np.arange(count)))
-        loss = functools.partial(losses, self._policy)
+        loss = functools.partial(
+            losses, self._policy, negative_weight=self._teacher.negative_weight
+        )
         return Objective(loss, batch, validation, report=lambda *_: {"teacher_nfe": float(calls)})
 
     def _states_of(self, prompts: Sequence[TrainingPrompt], name: str) -> arrays.Arrays:

@@ -53,18 +53,23 @@ class Move(NamedTuple):
 
 @Needs()
 class Rollout(NamedTuple):
-    """The policy as it is trained, with no fallback: that would commit what it did not choose.
+    """The policy as it is trained.
 
-    An empty action wastes a call. A block gets a call for each mask, and the last commits the rest.
+    Without the `fallback`, an empty action wastes a call. A block gets a call for each mask, and
+    the last commits the rest.
     """
 
     policy: Policy
+    fallback: bool = False
 
     def __call__(self, seen: Observation) -> Decision:
         inputs = self.policy.design.read(seen)
-        ranks = actions.sample(self.policy.action, self.policy(inputs), seen)
+        logits = self.policy(inputs)
+        ranks = actions.sample(self.policy.action, logits, seen)
         move = Move.scored(self.policy, inputs, seen.masked, ranks)
-        return Decision(ranks != actions.UNCHOSEN, max_calls=seen.block_size, notes=move)
+        chosen = ranks != actions.UNCHOSEN
+        chosen = jnp.where(self.fallback, actions.or_favourite(chosen, logits, seen), chosen)
+        return Decision(chosen, max_calls=seen.block_size, notes=move)
 
 
 @Needs()

@@ -32,6 +32,8 @@ class Reinforcement(Section):
 
     action: Literal["bernoulli", "plackett_luce"] = "bernoulli"
     """Draw each position independently, or draw them in turn until a stop is drawn."""
+    fallback: bool = False
+    """If a rollout draws no position, commit the policy's favourite, as decoding does."""
     reward: Literal["multiplicative", "additive"] = "multiplicative"
     alpha: NonNegativeFloat = 1.0
     """How much the reward falls with each network call."""
@@ -94,7 +96,7 @@ class Rollouts:
         prompts = prompt_set.in_turn(step)
         members = rl.group + rl.experts
 
-        samplers = [rollout_sampler(prompt_set, policy, self._flow)] * rl.group
+        samplers = [rollout_sampler(prompt_set, policy, rl, self._flow)] * rl.group
         if rl.experts:
             expert = grpo.Expert(policy, rl.expert_threshold)
             in_blocks = prompt_set.sampler(expert, block_length=rl.expert_block_length)
@@ -141,9 +143,11 @@ class Rollouts:
         return {"validation_accuracy": accuracy, "validation_nfe": calls}
 
 
-def rollout_sampler(prompt_set: PromptSet, policy: Policy, flow_settings: Json) -> Sampler:
+def rollout_sampler(
+    prompt_set: PromptSet, policy: Policy, rl: Reinforcement, flow_settings: Json
+) -> Sampler:
     if policy.method != "flow":
-        return prompt_set.sampler(grpo.Rollout(policy))
+        return prompt_set.sampler(grpo.Rollout(policy, rl.fallback))
     rule, flow = flow_of(flow_settings, policy)
     assert isinstance(flow.pace, LearnedPace)
     exploring = dataclasses.replace(flow, pace=grpo.StepSizeRollout(*flow.pace))

@@ -15,6 +15,7 @@ from dlm_jax.methods.flow.step_size_policy import Beta, StepSizeInputs
 from dlm_jax.methods.rl_policy import UNCHOSEN
 from dlm_jax.policies import network
 from dlm_jax.policies.design import Design
+from dlm_jax.training.optimizer import OptimizerConfig, policy_optimizer
 from tests.support.policies import inputs, shaken, untrained
 
 
@@ -109,3 +110,27 @@ def test_step_sizes_are_beta_around_the_rule_until_the_policy_has_learned():
         assert (
             scipy.stats.kstest(drawn[:, at], scipy.stats.beta(*shapes[:, 0, at]).cdf).pvalue > 1e-3
         )
+
+
+def test_a_policy_can_read_the_errors_to_expect_at_the_surer_masks():
+    confidence = np.array([[0.5, 0.9, 0.8, 0.7, 0.6]], np.float32)[..., None]
+    read = inputs(1, 5)._replace(confidence=confidence, open=np.array([[1, 1, 0, 1, 1]], bool))
+    np.testing.assert_allclose(network.errors_at_surer(read), [[0.8, 0, 0.1, 0.1, 0.4]], atol=1e-6)
+
+    policy = untrained(surer=True)
+    gradient = jax.jit(jax.grad(lambda of: network.apply(policy.design, of, read).sum()))
+    assert gradient(policy.parameters)["surer"]["kernel"].any()
+
+
+def test_the_first_bias_shifts_an_untrained_policy():
+    slower, usual = (jax.jit(untrained(bias=bias))(inputs()) for bias in (-5.0, -2.0))
+    np.testing.assert_allclose(usual - slower, 3, atol=1e-5)
+
+
+def test_muon_trains_a_policys_matrices():
+    parameters = shaken(untrained()).parameters
+    config = OptimizerConfig(learning_rate=0.0, muon_learning_rate=0.1)
+    optimizer = policy_optimizer(config, 10)
+    change, _ = jax.jit(optimizer.update)(parameters, optimizer.init(parameters), parameters)
+    moved = {name for name, of in change.items() if any(map(np.any, of.values()))}
+    assert moved == {"query_key_value", "output", "up", "down"}

@@ -9,7 +9,9 @@ import pytest
 
 import dlm_jax
 from dlm_jax import storage
+from dlm_jax.tasks.data.source import Source
 from dlm_jax.tasks.word_problems import problems, solutions
+from dlm_jax.tasks.word_problems.task import WORD_PROBLEMS
 from dlm_jax.training.denoiser.data.word_problems import WordProblemData
 
 QUESTION = (
@@ -84,3 +86,13 @@ def test_the_generator_is_the_one_that_the_shipped_model_learned():
     rng = random.Random(0)
     texts = [of.question + "".join(solutions.write(of, rng)) for of in first("test", 50)]
     assert storage.digest(*solutions.vocabulary(), *texts) == "16c56a0970fe98a0"
+
+
+def test_the_fresh_test_problems_follow_the_default_ones():
+    def questions(split, protocol):
+        found = WORD_PROBLEMS.examples(Source("", split=split), WORD_PROBLEMS.protocol(protocol))
+        return [example.fields["question"] for example in itertools.islice(found, 3)]
+
+    later = first("test", WORD_PROBLEMS.default_size + 3)[-3:]
+    assert questions("test", "fresh") == [problem.question for problem in later]
+    assert questions("validation", "fresh") == questions("validation", "")

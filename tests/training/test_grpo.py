@@ -9,6 +9,7 @@ import pytest
 
 from dlm_jax import Flow, Sampler, generate
 from dlm_jax.methods.flow.method import commit_nothing
+from dlm_jax.methods.rl_policy import UNCHOSEN, RLPolicy
 from dlm_jax.training.prompts import stacked
 from dlm_jax.training.rl_policy import grpo
 from dlm_jax.training.rl_policy.rollouts import as_steps
@@ -108,6 +109,18 @@ def test_a_rollout_has_no_fallback():
     sampler = Sampler(grpo.Rollout(idle), length=6)
     row = generate(stubs.sure(*CONFIDENCES), [[stubs.C]] * GROUP, sampler)[0]
     assert row.commit_step == [-1] + [5] * 6  # Only the block's last call commits anything.
+
+
+def test_with_the_fallback_a_rollout_wastes_no_call_and_still_notes_its_empty_draws():
+    idle = shaken(untrained())
+    idle.parameters["head"]["bias"] -= 50
+    model, prompts = stubs.sure(*CONFIDENCES), [[stubs.C]] * GROUP
+    row = generate(model, prompts, Sampler(grpo.Rollout(idle, fallback=True), length=6))[0]
+    decoded = generate(model, prompts, Sampler(RLPolicy(idle), length=6))[0]
+
+    assert row.commit_step == decoded.commit_step and sorted(row.commit_step) == [*range(-1, 6)]
+    assert (row.notes.action == UNCHOSEN).all()
+    np.testing.assert_allclose(row.notes.log_probability, 0, atol=1e-6)
 
 
 def test_replaying_step_sizes_gives_a_ratio_of_one_without_what_the_quota_commits():

@@ -42,12 +42,12 @@ def test_it_solves_most_problems():
     assert decode(Threshold(0.7), 8)[0] >= 0.6
 
 
-def test_the_frontiers_template_gives_away_no_number_and_has_a_line_for_each_step():
-    config = config_files.load(config_files.find("word_problems_frontier"), {})
+@pytest.mark.parametrize("name", ["days", "worded"])
+def test_a_template_gives_away_no_number_and_has_a_line_for_each_step(name):
+    config = config_files.load(config_files.find("word_problems_templates"), {})
     for problem in itertools.islice(problems.listed("validation"), 10):
-        template = parse(config["templates"]["days"]({"question": problem.question}))
-        assert len(template.spans) == len(problem.events) + 3
-        assert not any(map(str.isdigit, "".join(template.anchors)))
+        given = "".join(parse(config["templates"][name]({"question": problem.question})).anchors)
+        assert given.count("\nOn ") == len(problem.events) and not any(map(str.isdigit, given))
 
 
 @pytest.mark.exhaustive

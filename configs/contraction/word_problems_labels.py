@@ -1,0 +1,17 @@
+"""The three labels of a contraction policy on word problems, with three seeds each.
+
+dlm run word_problems_labels
+"""
+
+from _word_problem_ablations import ablation
+from ml_collections import ConfigDict
+
+
+def get_config() -> ConfigDict:
+    high = (0.95, 0.98, 0.995)
+    # Fewer labels are positive under `contraction`, so its useful thetas are lower.
+    thetas = {"stable": high, "final": high, "contraction": (0.6, 0.8, 0.95)}
+    config = ablation("which label a contraction policy should learn", thetas)
+    for label in thetas:
+        config.policies[label].teacher.labels = label
+    return config

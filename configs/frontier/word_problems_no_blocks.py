@@ -41,7 +41,7 @@ def _contraction() -> ConfigDict:
 
 def _rl(*, alpha: float, experts: int) -> ConfigDict:
     config = word_problem_rl_recipe(alpha=alpha, steps=45)
-    config.start = "rl_in_blocks"
+    config.start = "rl_in_blocks_seed0"  # All seeds start here, since seed 1 fails in blocks.
     config.settings.block_length = None
     config.policy.scope = "response"
     config.rl.experts = experts

@@ -8,7 +8,7 @@ from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    thetas = dict.fromkeys(("both", "confidence", "hidden"), (0.95, 0.98, 0.995))
+    thetas = dict.fromkeys(("both", "confidence", "hidden"), (0.65, 0.8, 0.9, 0.96))
     config = ablation("what a contraction policy should read", thetas)
     for features in thetas:
         config.policies[features].features = features

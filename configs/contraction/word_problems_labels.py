@@ -8,9 +8,9 @@ from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    high = (0.95, 0.98, 0.995)
+    high = (0.65, 0.8, 0.9, 0.96)
     # Fewer labels are positive under `contraction`, so its useful thetas are lower.
-    thetas = {"stable": high, "final": high, "contraction": (0.6, 0.8, 0.95)}
+    thetas = {"stable": high, "final": high, "contraction": (0.1, 0.3, 0.65, 0.9)}
     config = ablation("which label a contraction policy should learn", thetas)
     for label in thetas:
         config.policies[label].teacher.labels = label

@@ -6,7 +6,7 @@ from dlm_jax.tasks.word_problems.problems import DAYS
 
 Row = dict[str, object]
 SEEDS = {"training_seeds": (0, 1, 2)}
-THETAS = (0.95, 0.98, 0.99, 0.996)
+THETAS = (0.65, 0.8, 0.9, 0.96)
 
 CONTROL = {"method": "template", "template": "worded", "steps": 4, "block_length": None}
 """The best trick that we found for getting the grade in at most four calls."""

@@ -15,7 +15,7 @@ FORMATS = {
     "csv": ("table.csv", formats.comma_separated),
     "latex": ("table.tex", formats.latex),
 }
-_FURTHER_TABLE = re.compile(r"table_(levels\w*|pass|against|targets|budgets|break_even)\.tex")
+_FURTHER_TABLE = re.compile(r"table_(levels\w*|pass|against|targets|budgets|seeds|break_even)\.tex")
 
 
 def default_folder(runs: list[Path]) -> Path:

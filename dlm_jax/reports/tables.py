@@ -11,6 +11,7 @@ from dlm_jax.reports.comparisons import curves
 from dlm_jax.reports.frontier import seconds_each
 from dlm_jax.reports.measures import MEASURES, Measure
 from dlm_jax.reports.results import Results, describe_training_seeds, shared_settings
+from dlm_jax.runs import summary
 from dlm_jax.runs.intervals import Estimate
 from dlm_jax.runs.store import awaits_grading, describe_settings, protocol_name
 from dlm_jax.storage import Json
@@ -58,6 +59,7 @@ def build_tables(
     tables.append(table("table_cost", "Cost per example (95% interval)", _cost_columns(rows)))
     if results.reference:
         tables += [_paired(results, labels), _reached(results, name_of), _budgets(results, labels)]
+        tables.append(_by_training_seed(rows, labels))
     tables.append(_break_even(rows))
     return [one for one in tables if one.rows]
 
@@ -223,6 +225,22 @@ def _budgets(results: Results, labels: Columns) -> Table:
     return Table(
         "table_budgets", "Under each budget, tuned on validation data", header, cells, len(labels)
     )
+
+
+def _by_training_seed(rows: list[Json], labels: Columns) -> Table:
+    """A pooled row can hide a training that failed."""
+    cells = []
+    for row in rows:
+        if len(row.get("training_seeds", ())) > 1 and row["accuracy"] is not None:
+            by_seed = summary.by_training_seed(row["records"])
+            each = [summary.accuracy(by_seed[seed]) for seed in row["training_seeds"]]
+            figures = (
+                [f"{100 * of['accuracy']:.1f}" for of in each],
+                [f"{of['nfe']:.1f}" for of in each],
+            )
+            cells.append([*(show(row) for show in labels.values()), *map(", ".join, figures)])
+    header = [*labels, "Accuracy %", "NFE"]
+    return Table("table_seeds", "By training seed", header, cells, len(labels))
 
 
 def _break_even(rows: list[Json]) -> Table:

@@ -57,6 +57,16 @@ def test_a_post_trained_adapter_is_the_first_seeds_of_its_stored_table(name):
 
 
 @pytest.mark.parametrize(
+    ("name", "own"),
+    [("word_problems_contraction", "contraction"), ("word_problems_rl", "rl_surer")],
+)
+def test_a_policy_for_word_problems_is_the_first_seeds_of_its_stored_table(name, own):
+    folder = Path(__file__).parents[2] / "experiments/word_problems/word_problems_frontier"
+    stored = json.loads((folder / "config.json").read_text())
+    assert stored["fingerprints"][f"policy {own}_seed0"] == store.load_policy(name).fingerprint()
+
+
+@pytest.mark.parametrize(
     "folder",
     sorted(
         of

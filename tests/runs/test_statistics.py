@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.stats
 
-from dlm_jax.reports import comparisons, targets
+from dlm_jax.reports import comparisons, tables, targets
 from dlm_jax.reports.results import Results
 from dlm_jax.runs import intervals, summary
 
@@ -105,6 +105,12 @@ def test_intervals_widen_where_training_seeds_disagree():
     over_seeds = 4.303 * 0.02 / 3**0.5  # Student's t, with two degrees of freedom.
     low = row["validation"]["interval"][0]
     assert low == pytest.approx(0.98 - np.hypot(over_examples, over_seeds), abs=1e-4)
+
+
+def test_a_table_shows_each_training_seed_of_a_pooled_row():
+    pooled = graded_row("flow", 9, [1.0] * 3, [0.9, 0.1, 0.8]) | {"training_seeds": [0, 1, 2]}
+    table = tables._by_training_seed([graded_row("slow", 48, [1.0]), pooled], {})
+    assert table.rows == [["90.0, 10.0, 80.0", "9.0, 9.0, 9.0"]]
 
 
 def test_pass_at_k_draws_its_samples_from_one_training():

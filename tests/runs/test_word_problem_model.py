@@ -75,3 +75,18 @@ def test_the_shipped_adapters_beat_the_base_model(tmp_path):
     base, distilled, without_blocks, reinforced = run.rows
     assert distilled["nfe"] < 0.75 * base["nfe"] and distilled["accuracy"] > 0.85
     assert reinforced["accuracy"] > without_blocks["accuracy"]
+
+
+@pytest.mark.slow
+def test_the_shipped_policies_need_fewer_calls_than_the_threshold(tmp_path):
+    rows = [
+        {"method": "threshold", "threshold": 0.9},
+        {"method": "contraction", "policy": "word_problems_contraction"},
+        {"method": "rl_policy", "policy": "word_problems_rl"},
+    ]
+    config = {"model": "word_problems_small", "task": "word_problems", "split": "validation"}
+    config |= {"rows": rows, "settings": {"block_length": 32}, "limit": 24, "mesh": (1, 1)}
+    threshold, *learned = dlm_jax.run(config, tmp_path).rows
+
+    for row in learned:
+        assert row["nfe"] < 0.9 * threshold["nfe"] and row["accuracy"] > 0.8

@@ -166,8 +166,8 @@ def test_the_default_label_is_stable():
     assert recipe_for(config).config.teacher.labels == "stable"
 
 
-@pytest.mark.parametrize("weight", [1.0, 10.0])
-def test_under_any_weight_of_the_negatives_the_best_score_is_the_share_of_positives(weight):
+@pytest.mark.parametrize(("weight", "best"), [(1.0, 0.9), (9.0, 0.5)])
+def test_the_weight_of_the_negatives_divides_the_odds_of_the_best_score(weight, best):
     policy, labels = untrained("contraction", prior=0.5, prior_slope=0.0), np.arange(10)[None] < 9
     states = objective.States(inputs(1, 10), np.ones((1, 10), bool), labels, np.ones(1, np.float32))
 
@@ -176,8 +176,7 @@ def test_under_any_weight_of_the_negatives_the_best_score_is_the_share_of_positi
         head = policy.parameters["head"] | {"bias": jax.scipy.special.logit(score)[None]}
         return objective.losses(policy, policy.parameters | {"head": head}, states, weight)[0]
 
-    assert min((0.47, 0.88, 0.9, 0.92, 0.99), key=loss) == 0.9
-    assert loss(0.99) > 0.9 * weight * np.log(1 + 99 / weight)
+    assert min((0.48, 0.5, 0.52, 0.88, 0.9, 0.92), key=loss) == best
 
 
 def test_a_policy_may_attend_more_widely_than_its_start():

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import json
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, Self
@@ -45,7 +44,7 @@ class Teacher(Section):
     hidden_dropout: Probability = 0.2
     """The share of the rows that train without their hidden states."""
     negative_weight: PositiveFloat = 1.0
-    """The weight of a negative label in the loss. A score stays a probability."""
+    """The weight of a negative label in the loss, which divides the odds of every score."""
     shard_prompts: PositiveInt = 32
     """The prompts whose states are saved in one file."""
 
@@ -67,9 +66,8 @@ class States(NamedTuple):
 def losses(
     policy: Policy, parameters: PyTree, states: States, negative_weight: float = 1.0
 ) -> Float[Array, " rows"]:
-    """Weighting would lower the best logit by the weight's logarithm, which the shift undoes."""
     logits = dataclasses.replace(policy, parameters=parameters)(states.inputs)
-    each = optax.sigmoid_binary_cross_entropy(logits - math.log(negative_weight), states.labels)
+    each = optax.sigmoid_binary_cross_entropy(logits, states.labels)
     each *= jnp.where(states.labels, 1, negative_weight)
     return jnp.where(states.candidates, each, 0).sum(-1) * states.weight
 

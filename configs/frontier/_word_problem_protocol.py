@@ -2,8 +2,6 @@
 
 from ml_collections import ConfigDict
 
-from dlm_jax.tasks.word_problems.problems import DAYS
-
 Row = dict[str, object]
 SEEDS = {"training_seeds": (0, 1, 2)}
 THETAS = (0.65, 0.8, 0.9, 0.96)
@@ -42,12 +40,9 @@ def without_training(*, blocks: int) -> list[Row]:
     ]
 
 
-def days_of(fields: dict[str, str]) -> list[str]:
-    return [day for day in DAYS if day in fields["question"]]
-
-
 def _with_every_wording_given(fields: dict[str, str]) -> str:
     """Fix the letter, the notation and the order of the clauses, but give away no number."""
-    lines = [f"On {day} n is now{{3}} ={{1}}, as{{7}}" for day in days_of(fields)]
+    days = [word for word in fields["question"].split() if word.endswith("day")]
+    lines = [f"On {day} n is now{{3}} ={{1}}, as{{7}}" for day in days]
     opening = "Call n the number of{1}.{1} starts with{1}."
     return "\n".join([opening, *lines, "So{1} has{2}.", "Answer:{1}"])

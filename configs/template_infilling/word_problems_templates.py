@@ -3,9 +3,7 @@
 dlm run word_problems_templates
 """
 
-import functools
-
-from _word_problem_protocol import CONTROL, comparison, days_of
+from _word_problem_protocol import CONTROL, comparison
 from ml_collections import ConfigDict
 
 
@@ -13,8 +11,8 @@ def get_config() -> ConfigDict:
     config = comparison("templates", block_length=None)
     config.templates.anchor = "{118}\nAnswer:{1}"
     # On validation data, spans of 17 did better than those of 15, 18, 19 and 20.
-    config.templates.days = functools.partial(_a_line_for_each_day, 17)
-    config.templates.short_days = functools.partial(_a_line_for_each_day, 15)
+    config.templates.days = _a_line_for_each_day
+    config.templates.short_days = _a_short_line_for_each_day
 
     threshold = {"method": "threshold", "threshold": 0.9}
     growth = {"growth": 0.3, "growth_size": 1, "growth_cap": 2}
@@ -32,7 +30,12 @@ def get_config() -> ConfigDict:
     return config
 
 
-def _a_line_for_each_day(size: int, fields: dict[str, str]) -> str:
-    """The shortest wording of a line takes 15 tokens, and the longest 19."""
-    lines = [f"On {day}{{{size}}}" for day in days_of(fields)]
-    return "\n".join(["{12}", *lines, "{6}", "Answer:{1,grow=0}"])
+def _a_line_for_each_day(fields: dict[str, str]) -> str:
+    days = [word for word in fields["question"].split() if word.endswith("day")]
+    return "\n".join(["{12}", *(f"On {day}{{17}}" for day in days), "{6}", "Answer:{1,grow=0}"])
+
+
+def _a_short_line_for_each_day(fields: dict[str, str]) -> str:
+    """Each span has room only for the shortest wording that any line can have."""
+    days = [word for word in fields["question"].split() if word.endswith("day")]
+    return "\n".join(["{12}", *(f"On {day}{{15}}" for day in days), "{6}", "Answer:{1,grow=0}"])

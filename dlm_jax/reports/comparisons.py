@@ -36,13 +36,14 @@ class Tuned(NamedTuple):
 def reference_for(row: Json, results: Results) -> Json | None:
     """Find the reference's row that is most like this one. Among equals, take the costliest."""
 
-    def likeness(other: Json) -> tuple[bool, bool, bool, bool, float]:
+    def likeness(other: Json) -> tuple[bool, bool, bool, bool, bool, float]:
         names_a_run = other.get("run") == results.reference
         return (
             protocol_name(other) == protocol_name(row),
             names_a_run and all(other[key] == row[key] for key in ("method", "settings")),
             other.get("run") == row.get("run"),
             all(other["settings"].get(key) == row["settings"].get(key) for key in LENGTHS),
+            "template" not in other["settings"],
             other["nfe"],
         )
 

@@ -113,6 +113,12 @@ def test_a_table_shows_each_training_seed_of_a_pooled_row():
     assert table.rows == [["90.0, 10.0, 80.0", "9.0, 9.0, 9.0"]]
 
 
+def test_a_row_with_a_template_is_not_the_reference_while_there_is_one_without():
+    plain, anchored = graded_row("slow", 9, [1.0]), graded_row("slow", 20, [1.0], template="a{}")
+    results = Results("", [], [plain, anchored], "slow")
+    assert comparisons.reference_for(anchored, results) is plain
+
+
 def test_pass_at_k_draws_its_samples_from_one_training():
     records = [
         {"id": 0, "seed": seed, "training_seed": trained, "correct": trained == 0}

@@ -85,7 +85,7 @@ def test_the_shipped_policies_need_fewer_calls_than_the_threshold(tmp_path):
         {"method": "rl_policy", "policy": "word_problems_rl"},
     ]
     config = {"model": "word_problems_small", "task": "word_problems", "split": "validation"}
-    config |= {"rows": rows, "settings": {"block_length": 32}, "limit": 24, "mesh": (1, 1)}
+    config |= {"rows": rows, "settings": {"block_length": 32}, "limit": 96, "mesh": (1, 1)}
     threshold, *learned = dlm_jax.run(config, tmp_path).rows
 
     for row in learned:

@@ -4,11 +4,12 @@ dlm run word_problems_features
 """
 
 from _word_problem_ablations import ablation
+from _word_problem_protocol import THETAS
 from ml_collections import ConfigDict
 
 
 def get_config() -> ConfigDict:
-    thetas = dict.fromkeys(("both", "confidence", "hidden"), (0.65, 0.8, 0.9, 0.96))
+    thetas = dict.fromkeys(("both", "confidence", "hidden"), THETAS)
     config = ablation("what a contraction policy should read", thetas)
     for features in thetas:
         config.policies[features].features = features

@@ -4,7 +4,8 @@ from _flow_recipes import small_alignment_recipe
 from _word_problem_protocol import CONTROL, SEEDS, comparison
 from ml_collections import ConfigDict
 
-STRENGTH = 0.6  # On validation data this did better than 0.2 and than 1.
+# On validation data this did better than 0.2 and than 1, when only the final answer was graded.
+STRENGTH = 0.6
 LEVELS = (0.8, 0.9)
 
 

@@ -81,7 +81,8 @@ def word_problem_rl_recipe(*, alpha: float, steps: int = 60, surer: bool = False
     config.validation = 32
     config.policy.scope = "block"
     config.policy.surer = surer
-    config.rl.fallback = True  # Without it, so few rollouts do not teach a policy to waste no call.
+    # This training is too short for a policy to learn that an empty draw wastes a call.
+    config.rl.fallback = True
     config.rl.traced_calls = 0
     config.rl.validation_temperature = 1.0
     config.batch_size = 4

@@ -46,11 +46,14 @@ class Design(Section):
     surer: bool = False
     """Also read how many errors to expect at the masks that are surer. This is our addition."""
     bias: FiniteFloat = -2.0
-    """The output's first bias, without a `prior`. At -2, about 12% of the masks are drawn."""
+    """The output's initial bias, if there is no `prior`. At -2, 12% of the masks are drawn."""
 
     @property
     def identity(self) -> dict[str, object]:
-        """The fields that a fingerprint holds. Stored fingerprints are older than the last two."""
+        """The fields that a fingerprint holds.
+
+        Newer fields are left out at their defaults, so that stored fingerprints still match.
+        """
         newer = ("surer", "bias")
         unset = {key for key in newer if getattr(self, key) == Design.model_fields[key].default}
         return {key: value for key, value in vars(self).items() if key not in unset}

@@ -95,7 +95,7 @@ def threshold_for(one: Reached, found: list[Reached]) -> Reached | None:
 
 
 def best_untrained_for(one: Reached, found: list[Reached]) -> Reached | None:
-    """Find the sampler that needs no training, and the fewest calls on the validation data."""
+    """Of the samplers that need no training, find the one with the fewest validation calls."""
 
     def validation_calls(of: Reached) -> float:
         return of.mean([row["validation"]["nfe"] for row in of.curve])
